@@ -1,0 +1,33 @@
+"""Host and port pairs, as text and as values."""
+
+import ipaddress
+import re
+from typing import NamedTuple, Self
+
+from coordkit.errors import ConfigurationError
+
+HOST_PATTERN = r"(?:\[[0-9A-Za-z:.%]+\]|[\w.-]{1,253})"
+_ADDRESS = re.compile(rf"({HOST_PATTERN})(?::([0-9]{{1,5}}))?")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, default_port: int | None = None) -> Self:
+        found = _ADDRESS.fullmatch(text.strip())
+        port = (int(found[2]) if found[2] else default_port) if found else None
+        if found is None or port is None or port > 0xFFFF:
+            raise ConfigurationError(f"{text!r} is not host:port (an IPv6 host goes in brackets)")
+        return cls(found[1].strip("[]"), port)
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,0 +1,1 @@
+"""A member: the pure core, its Trio driver and its configuration."""

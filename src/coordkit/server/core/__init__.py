@@ -1,0 +1,1 @@
+"""The pure member, which joins replication, the tree and client connections."""

@@ -1,0 +1,41 @@
+"""What the pure member needs to know, already validated."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from coordkit.wire.codes import MAX_FRAME_BYTES
+from coordkit.zab.membership import Server
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Times are in seconds."""
+
+    id: int
+    servers: Mapping[int, Server]  # founds the ensemble; afterwards only says whom to dial
+    join: bool = False  # never found an ensemble: wait for an existing one
+
+    tick: float = 0.5  # heartbeats go out twice a tick
+    init_limit: int = 20  # ticks that a sync may go without progress
+    sync_limit: int = 4  # ticks of silence after which a peer counts as gone
+    min_session_timeout: float = 1.0
+    max_session_timeout: float = 60.0
+    reap_interval: float = 60.0  # between sweeps for empty containers and lapsed TTL nodes
+
+    snapshot_count: int = 100_000  # writes between snapshots
+    snapshot_log_bytes: int = 256 << 20  # or this much log, whichever comes first
+    log_cache_bytes: int = 8 << 20  # applied entries kept in memory for a DIFF
+
+    max_request_bytes: int = MAX_FRAME_BYTES
+    max_connections: int = 10_000
+    max_connections_per_host: int = 0  # 0: no limit of its own
+    max_watches: int = 1_000_000  # for each connection
+    handshake_timeout: float = 10.0
+
+    read_only_mode: bool = False
+    ttl_nodes: bool = True
+    reconfig: bool = True
+    super_digests: frozenset[str] = attrs.field(default=frozenset(), repr=False)  # user:base64(sha1)
+    four_letter_words: frozenset[str] = frozenset({"ruok", "srvr"})  # "*" allows all
+    description: Mapping[str, str] = attrs.field(factory=dict)  # extra lines for `conf`

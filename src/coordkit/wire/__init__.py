@@ -1,0 +1,1 @@
+"""ZooKeeper's client protocol, as pure functions over bytes."""

@@ -1,0 +1,121 @@
+"""Who belongs to the ensemble, and which sets of them are quorums."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import NamedTuple, Self
+
+from coordkit.address import HOST_PATTERN, Address
+from coordkit.errors import ConfigurationError, ProtocolError
+
+MAX_MEMBER_ID = 2**31 - 1
+_SERVER = re.compile(
+    rf"(?P<address>{HOST_PATTERN}:[0-9]+)(?::(?P<election>[0-9]{{1,5}}))?"
+    r"(?::(?P<kind>participant|observer))?(?:;(?P<client>[^;]+))?",
+    re.IGNORECASE,
+)
+
+
+class Server(NamedTuple):
+    """One member, as in ZooKeeper's `host:port[:port][:observer][;[host:]clientPort]`.
+
+    Elections share the first port. The second is kept only to be shown again.
+    """
+
+    address: Address
+    observer: bool = False
+    client_address: Address | None = None
+    election_port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        found = _SERVER.fullmatch(re.sub(r"\s*([:;])\s*", r"\1", " ".join(text.split())))
+        if found is None:
+            raise ConfigurationError(f"{text!r} is not host:port[:port][:observer][;[host:]clientPort]")
+        address = Address.parse(found["address"])
+        client = found["client"]
+        if client and client.isdecimal():
+            client = f"{str(address).rpartition(':')[0]}:{client}"
+        return cls(
+            address,
+            (found["kind"] or "").lower() == "observer",
+            Address.parse(client) if client else None,
+            int(found["election"]) if found["election"] else None,
+        )
+
+    def __str__(self) -> str:
+        # Curator's parser insists on two ports.
+        election_port = self.address.port if self.election_port is None else self.election_port
+        text = f"{self.address}:{election_port}:{'observer' if self.observer else 'participant'}"
+        return f"{text};{self.client_address}" if self.client_address else text
+
+
+class Membership:
+    """The members at one point of the log.
+
+    A change takes two entries. The first is joint: it names the old voters too, and needs a
+    majority of each set. The second drops them. A membership is in force once it is in the log.
+    """
+
+    __slots__ = ("_electorates", "ensemble_id", "old_servers", "servers", "voters")
+
+    def __init__(
+        self, servers: Mapping[int, Server], ensemble_id: int = 0, old_servers: Mapping[int, Server] = {}
+    ) -> None:
+        self.servers = dict(sorted(servers.items()))
+        self.old_servers = dict(sorted(old_servers.items()))
+        self.ensemble_id = ensemble_id  # 0 until a first leader founds the ensemble
+        self._electorates = [
+            frozenset(member for member, server in group.items() if not server.observer)
+            for group in ([servers, old_servers] if old_servers else [servers])
+        ]
+        self.voters = frozenset[int]().union(*self._electorates)
+
+    @property
+    def is_joint(self) -> bool:
+        return bool(self.old_servers)
+
+    def is_quorum(self, members: Collection[int] | Set[int]) -> bool:
+        return all(2 * len(voters.intersection(members)) > len(voters) for voters in self._electorates)
+
+    def quorum_floor(self, values: Mapping[int, int]) -> int:
+        """The highest value that a quorum has reached; absent members count as 0."""
+        floor = None
+        for voters in self._electorates:
+            reached = sorted([values.get(voter, 0) for voter in voters])[(len(voters) - 1) // 2]
+            if floor is None or reached < floor:
+                floor = reached
+        return floor or 0
+
+    def encode(self) -> bytes:
+        groups = [
+            {m: str(server) for m, server in group.items()} for group in (self.servers, self.old_servers)
+        ]
+        return json.dumps([self.ensemble_id, *groups]).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            ensemble_id, *groups = json.loads(data)
+            servers, old = ({int(m): Server.parse(text) for m, text in group.items()} for group in groups)
+            membership = cls(servers, int(ensemble_id), old)
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            raise ProtocolError(f"a membership cannot be read: {error}") from error
+        if not all(membership._electorates):
+            raise ProtocolError("a membership has no voter")
+        return membership
+
+
+def parse_servers(lines: Iterable[str]) -> dict[int, Server]:
+    """Read `server.N=...` lines."""
+    servers = {}
+    for line in lines:
+        found = re.fullmatch(r"\s*server\.([0-9]{1,10})\s*=(.*)", line, re.DOTALL)
+        if found is None or int(found[1]) > MAX_MEMBER_ID:
+            raise ConfigurationError(f"{line!r} is not server.N=host:port")
+        servers[int(found[1])] = Server.parse(found[2])
+    return servers
+
+
+def format_servers(servers: Mapping[int, Server]) -> str:
+    return "".join(f"server.{member}={server}\n" for member, server in sorted(servers.items()))
