@@ -1,0 +1,240 @@
+"""Everything that a member is told before it starts."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+import attrs
+
+from coordkit.address import Address
+from coordkit.errors import ConfigurationError
+from coordkit.server.core.settings import Settings
+from coordkit.zab.membership import MAX_MEMBER_ID, Server
+
+LOOPBACK = "127.0.0.1"
+_PathLike: TypeAlias = str | os.PathLike[str]
+_DEFAULT = Settings(id=0, servers={})
+_MAY_BE_ZERO = {"id", "snapshots_kept", "max_connections_per_host", "log_cache_bytes"}
+_MAX_SESSION_SECONDS = (2**31 - 1) / 1000  # the handshake carries 32 bits of milliseconds
+
+
+def _path(value: _PathLike) -> Path:
+    if not os.fspath(value) or "\0" in os.fspath(value):
+        raise ValueError(f"{value!r} is not a path")
+    return Path(value).absolute()  # so that a later chdir cannot move the data
+
+
+def _optional_path(value: _PathLike | None) -> Path | None:
+    return None if value is None else _path(value)
+
+
+def _address(value: str | tuple[str, int]) -> Address:
+    if isinstance(value, tuple):
+        value = str(Address(*value))
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r} is not host:port")
+    return Address.parse(value)
+
+
+def _optional_address(value: str | tuple[str, int] | None) -> Address | None:
+    return None if value is None else _address(value)
+
+
+def _peers(value: Mapping[int, str | Address | Server]) -> Mapping[int, Server]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{value!r} is not a mapping such as {{1: 'host:2888'}}")
+    for member in value:
+        if type(member) is not int or not 0 <= member <= MAX_MEMBER_ID:
+            raise ValueError(f"the id {member!r} is not a whole number from 0 to {MAX_MEMBER_ID}")
+    return {m: s if isinstance(s, Server) else Server.parse(str(s)) for m, s in sorted(value.items())}
+
+
+def _words(value: str | Iterable[str]) -> frozenset[str]:
+    words = value.split(",") if isinstance(value, str) else value
+    return frozenset(map(str.strip, words)) - {""}
+
+
+def _digests(value: str | Iterable[str]) -> frozenset[str]:
+    digests = _words(value)
+    if not all(re.fullmatch(r"[^:]+:[A-Za-z0-9+/]{27}=", digest) for digest in digests):
+        raise ValueError("each must be user:base64(sha1(user:password))")  # it may be a password: no echo
+    return digests
+
+
+def _name_errors(_cls: type, fields: list["attrs.Attribute[Any]"]) -> list["attrs.Attribute[Any]"]:
+    def naming(name: str, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def converter(value: Any) -> Any:
+            try:
+                return convert(value)
+            except (ValueError, TypeError) as error:
+                raise ConfigurationError(f"{name}: {error}") from None
+
+        return converter
+
+    return [f.evolve(converter=naming(f.name, f.converter)) if callable(f.converter) else f for f in fields]
+
+
+@attrs.frozen(kw_only=True, field_transformer=_name_errors)
+class MemberConfig:
+    """One member of an ensemble. Times are in seconds; port 0 means any free port."""
+
+    id: int
+    peers: Mapping[int, Server] = attrs.field(converter=_peers)  # every member, this one included
+    data_dir: Path = attrs.field(converter=_path)
+    log_dir: Path | None = attrs.field(default=None, converter=_optional_path)  # None: in data_dir
+    join: bool = _DEFAULT.join
+    snapshots_kept: int = 2  # 0: never purge
+
+    client_address: Address = attrs.field(converter=_address)
+    plain_clients: bool = True  # False: client_address is not opened, only secure_client_address
+    secure_client_address: Address | None = attrs.field(default=None, converter=_optional_address)
+    peer_listen_address: Address | None = attrs.field(default=None, converter=_optional_address)
+    metrics_address: Address | None = attrs.field(default=None, converter=_optional_address)
+
+    # Links between members: one shared key file, or certificates, or neither.
+    key_file: Path | None = attrs.field(default=None, converter=_optional_path)
+    peer_certificate: Path | None = attrs.field(default=None, converter=_optional_path)
+    peer_private_key: Path | None = attrs.field(default=None, converter=_optional_path)
+    peer_key_password: str | None = attrs.field(default=None, repr=False)
+    peer_ca: Path | None = attrs.field(default=None, converter=_optional_path)
+    verify_peer_hostnames: bool = True  # applies to peer_certificate, not to key_file
+    insecure_peers: bool = False
+
+    # The secure client port.
+    server_certificate: Path | None = attrs.field(default=None, converter=_optional_path)
+    server_private_key: Path | None = attrs.field(default=None, converter=_optional_path)
+    server_key_password: str | None = attrs.field(default=None, repr=False)
+    client_ca: Path | None = attrs.field(default=None, converter=_optional_path)
+    client_auth: Literal["need", "want", "none"] = "need"
+    min_client_tls: Literal["TLSv1.2", "TLSv1.3"] = "TLSv1.2"
+
+    # Settings explains each of these.
+    tick: float = _DEFAULT.tick
+    init_limit: int = _DEFAULT.init_limit
+    sync_limit: int = _DEFAULT.sync_limit
+    min_session_timeout: float = _DEFAULT.min_session_timeout
+    max_session_timeout: float = _DEFAULT.max_session_timeout
+    reap_interval: float = _DEFAULT.reap_interval
+    snapshot_count: int = _DEFAULT.snapshot_count
+    snapshot_log_bytes: int = _DEFAULT.snapshot_log_bytes
+    log_cache_bytes: int = _DEFAULT.log_cache_bytes
+    max_request_bytes: int = _DEFAULT.max_request_bytes
+    max_connections: int = _DEFAULT.max_connections
+    max_connections_per_host: int = _DEFAULT.max_connections_per_host
+    max_watches: int = _DEFAULT.max_watches
+    handshake_timeout: float = _DEFAULT.handshake_timeout
+    read_only_mode: bool = _DEFAULT.read_only_mode
+    ttl_nodes: bool = _DEFAULT.ttl_nodes
+    reconfig: bool = _DEFAULT.reconfig
+    super_digests: frozenset[str] = attrs.field(
+        default=_DEFAULT.super_digests, converter=_digests, repr=False
+    )
+    four_letter_words: frozenset[str] = attrs.field(default=_DEFAULT.four_letter_words, converter=_words)
+
+    @client_address.default
+    def _own_client_address(self) -> Address:
+        own = self.peers.get(self.id) if isinstance(self.id, int) else None
+        return (own and own.client_address) or Address(LOOPBACK, 0)
+
+    def __attrs_post_init__(self) -> None:
+        for field in attrs.fields(MemberConfig):
+            _check_scalar(field, getattr(self, field.name))
+        self._check_peers()
+        self._check_security()
+        if self.min_session_timeout > self.max_session_timeout:
+            raise ConfigurationError("min_session_timeout: it is above max_session_timeout")
+        if self.max_session_timeout > _MAX_SESSION_SECONDS:
+            raise ConfigurationError(f"max_session_timeout: the limit is {_MAX_SESSION_SECONDS} seconds")
+
+    def _check_peers(self) -> None:
+        if self.id not in self.peers:
+            raise ConfigurationError(f"id: {self.id} is not among the peers, which are {list(self.peers)}")
+        if all(server.observer for server in self.peers.values()):
+            raise ConfigurationError("peers: all are observers, and an ensemble needs a voter")
+        if self.join and len(self.peers) == 1:
+            raise ConfigurationError("join: the peers name no other member to join")
+        owners: dict[Address, int] = {}
+        for member, server in self.peers.items():
+            if server.address.port and (owner := owners.setdefault(server.address, member)) != member:
+                raise ConfigurationError(f"peers: members {owner} and {member} are both at {server.address}")
+
+    def _check_security(self) -> None:
+        if self.key_file and self.peer_certificate:
+            raise ConfigurationError("key_file: give either this or peer_certificate, not both")
+        if self.insecure_peers and (self.key_file or self.peer_certificate):
+            raise ConfigurationError("insecure_peers: it contradicts key_file and peer_certificate")
+        if not self.plain_clients and not self.secure_client_address:
+            raise ConfigurationError("plain_clients: turning it off needs secure_client_address")
+        # Half a TLS set-up must not end as a plain port.
+        for given, needed in [
+            ("peer_certificate", "peer_ca"),
+            ("peer_ca", "peer_certificate"),
+            ("peer_private_key", "peer_certificate"),
+            ("secure_client_address", "server_certificate"),
+            ("server_certificate", "secure_client_address"),
+            ("server_private_key", "server_certificate"),
+            ("client_ca", "secure_client_address"),
+        ]:
+            if getattr(self, given) and not getattr(self, needed):
+                raise ConfigurationError(f"{given}: it needs {needed} too")
+        if self.secure_client_address and self.client_auth != "none" and not self.client_ca:
+            raise ConfigurationError("client_ca: it is needed to check clients, unless client_auth is none")
+
+    @property
+    def listen_address(self) -> Address:
+        """Where this member listens for its peers."""
+        return self.peer_listen_address or self.peers[self.id].address
+
+    def settings(self) -> Settings:
+        """The part that the pure member needs."""
+        shared = attrs.fields_dict(Settings).keys() & attrs.fields_dict(MemberConfig).keys()
+        description = {"dataDir": str(self.data_dir), "dataLogDir": str(self.log_dir or self.data_dir)}
+        return Settings(
+            servers=self.peers, description=description, **{name: getattr(self, name) for name in shared}
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Values that JSON can carry, secrets included. `from_dict` reads them back."""
+        from coordkit.server import config_sources
+
+        return config_sources.unstructure(self)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        from coordkit.server import config_sources
+
+        return config_sources.structure(cls, values)
+
+    @classmethod
+    def from_env(cls, prefix: str = "COORDKIT_", **overrides: Any) -> Self:
+        """Read each field from its upper-case name: COORDKIT_ID=1, COORDKIT_PEERS=1=a:2888,2=b:2888."""
+        from coordkit.server import config_sources
+
+        return config_sources.read_env(cls, prefix, overrides)
+
+    @classmethod
+    def from_toml(cls, path: _PathLike, table: str = "", **overrides: Any) -> Self:
+        """Read a TOML file, or one table of it such as "tool.coordkit"."""
+        from coordkit.server import config_sources
+
+        return config_sources.read_toml(cls, Path(path), table, overrides)
+
+
+def _check_scalar(field: "attrs.Attribute[Any]", value: Any) -> None:
+    expected = None
+    if field.type is bool and not isinstance(value, bool):
+        expected = "true or false"
+    elif field.type is int:
+        least = 0 if field.name in _MAY_BE_ZERO else 1
+        if type(value) is not int or value < least:
+            expected = f"a whole number of at least {least}"
+    elif field.type is float and not (type(value) in (int, float) and 0 < value < math.inf):
+        expected = "a positive number"
+    elif getattr(field.type, "__origin__", None) is Literal:
+        choices = getattr(field.type, "__args__", ())
+        expected = None if value in choices else f"one of {', '.join(choices)}"
+    if expected:
+        raise ConfigurationError(f"{field.name}: {value!r} is not {expected}")
