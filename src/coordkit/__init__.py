@@ -1,1 +1,3 @@
 """ZooKeeper as a Python library."""
+
+from coordkit.server.config import MemberConfig as MemberConfig
