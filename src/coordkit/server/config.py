@@ -224,6 +224,8 @@ class MemberConfig:
 
 
 def _check_scalar(field: "attrs.Attribute[Any]", value: Any) -> None:
+    if field.type == str | None and not isinstance(value, str | None):
+        raise ConfigurationError(f"{field.name}: it must be text")  # a password: no echo
     expected = None
     if field.type is bool and not isinstance(value, bool):
         expected = "true or false"

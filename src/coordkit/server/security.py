@@ -2,29 +2,16 @@
 
 import logging
 import os
-import re
 import ssl
 from pathlib import Path
-from typing import Any
 
 from coordkit.errors import ConfigurationError
 from coordkit.server.config import MemberConfig
+from coordkit.server.subject import subject_of
 
 logger = logging.getLogger(__name__)
 
 _CLIENT_AUTH = {"need": ssl.CERT_REQUIRED, "want": ssl.CERT_OPTIONAL, "none": ssl.CERT_NONE}
-# RFC 2253 names these attributes, and writes all others as numbers.
-_KEYWORDS = {
-    "commonName": "CN",
-    "countryName": "C",
-    "localityName": "L",
-    "stateOrProvinceName": "ST",
-    "organizationName": "O",
-    "organizationalUnitName": "OU",
-    "streetAddress": "STREET",
-    "domainComponent": "DC",
-    "userId": "UID",
-}
 
 
 def peer_contexts(config: MemberConfig) -> tuple[ssl.SSLContext, ssl.SSLContext] | None:
@@ -109,15 +96,9 @@ def _warn_if_shared(key: Path | None) -> None:
 
 
 def x509_identity(ssl_object: ssl.SSLObject) -> str | None:
-    """The subject of the other end's verified certificate, as Java's X500Principal.getName() writes it."""
-    certificate: Any = ssl_object.getpeercert()
-    if not certificate or not certificate["subject"]:
+    """The subject of the other end's verified certificate, as ZooKeeper's x509 scheme writes it."""
+    certificate = ssl_object.getpeercert(binary_form=True)
+    try:
+        return (subject_of(certificate) or None) if certificate else None
+    except ValueError:  # OpenSSL lets some BER through
         return None
-    return ",".join(
-        "+".join(_attribute(name, value) for name, value in part) for part in reversed(certificate["subject"])
-    )
-
-
-def _attribute(name: str, value: str) -> str:
-    escaped = re.sub(r'[,=+<>#;"\\]|^ | $', r"\\\g<0>", value)
-    return f"{_KEYWORDS.get(name, name)}={escaped}"

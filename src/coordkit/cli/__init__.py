@@ -1,0 +1,38 @@
+"""The `coordkit` command. A subcommand's module is imported only when it is wanted."""
+
+import pkgutil
+from typing import Any
+
+import click
+
+from coordkit.cli.failures import reporting_mistakes
+
+COMMANDS = {
+    "serve": "coordkit.cli.serve:serve",
+    "keygen": "coordkit.cli.keygen:keygen",
+    "explain": "coordkit.cli.explain:explain",
+    "simulate": "coordkit.cli.simulate:simulate",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command: click.Command | None = (
+            pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_mistakes():
+            return super().invoke(ctx)
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="coordkit", prog_name="coordkit")
+def main() -> None:
+    """Run a coordkit ensemble, and work with it or with Apache ZooKeeper."""

@@ -1,0 +1,112 @@
+"""A Java properties file whose values are taken out one by one, so that what is left can be judged."""
+
+import logging
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import javaproperties
+
+from coordkit.address import Address
+from coordkit.errors import ConfigurationError
+
+logger = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 1 << 20
+_MAX_NUMBER = 2**31 - 1  # Java's int
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigurationError(f"{path} is larger than {MAX_FILE_BYTES} bytes")
+    if b"\0" in data:
+        raise ConfigurationError(f"{path} is not UTF-8 text")
+    return data.decode("utf-8-sig", "surrogateescape")
+
+
+class Properties:
+    """Each getter removes its key, and returns None for one that is absent. Errors name the key."""
+
+    def __init__(self, path: Path) -> None:
+        self.left: dict[str, str] = {}
+        self.known: set[str] = set()
+        text = read_text(path)
+        try:
+            pairs = javaproperties.loads(text, object_pairs_hook=list)
+        except javaproperties.InvalidUEscapeError:
+            raise ConfigurationError(f"{path} has a bad \\u escape; write a backslash as two") from None
+        for key, value in ((key.strip(), value.strip()) for key, value in pairs):
+            if self.left.get(key, value) != value:
+                logger.warning("%s sets %r more than once; the last value counts", path, key)
+            if key:
+                self.left[key] = value
+
+    def text(self, key: str) -> str | None:
+        self.known.add(key)
+        return self.left.pop(key, None)
+
+    def number(self, key: str, least: int = 1, most: int = _MAX_NUMBER) -> int | None:
+        if (text := self.text(key)) is None:
+            return None
+        if re.fullmatch(r"[+-]?[0-9]{1,10}|0[xX][0-9a-fA-F]{1,8}", text):
+            number = int(text, 16 if "x" in text.lower() else 10)
+            if least <= number <= most:
+                return number
+        raise ConfigurationError(f"{key}: {text!r} is not a whole number from {least} to {most}")
+
+    def seconds(self, key: str) -> float | None:
+        milliseconds = self.number(key)
+        return None if milliseconds is None else milliseconds / 1000
+
+    def choice(self, key: str, choices: Collection[str]) -> str | None:
+        if (text := self.text(key)) is None:
+            return None
+        for choice in choices:
+            if choice.lower() == text.lower():
+                return choice
+        raise ConfigurationError(f"{key}: {text!r} is not supported; use {' or '.join(choices)}")
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        text = self.choice(key, ("true", "false"))
+        return default if text is None else text == "true"
+
+    def words(self, key: str) -> set[str]:
+        text = self.text(key) or ""
+        words = {word.strip() for word in text.split(",")} - {""}
+        if not all(re.fullmatch(r"[\w.*]+", word) for word in words):
+            raise ConfigurationError(f"{key}: {text!r} is not a list of words with commas between them")
+        return words
+
+    def path(self, key: str) -> Path | None:
+        if (text := self.text(key)) is None:
+            return None
+        # Java would keep these in the name, and start afresh in a directory that nobody meant.
+        if not text or re.search(r"""^["'~]|\s#|\$\{|[\x00-\x1f]""", text):
+            raise ConfigurationError(
+                f"{key}: {text!r} is not a plain path: no quotes, ~, variables or comment after it, "
+                "and each backslash written as two"
+            )
+        return Path(text)
+
+    def address(self, key: str) -> Address | None:
+        text = self.text(key)
+        return None if text is None else _parse_address(key, text)
+
+    def host(self, key: str) -> str | None:
+        if (text := self.text(key)) is None:
+            return None
+        if text.count(":") == 1 or "]:" in text:
+            raise ConfigurationError(f"{key}: {text!r} must be a host alone, without a port")
+        return _parse_address(key, f"[{text.strip('[]')}]" if ":" in text else text, 0).host
+
+
+def _parse_address(key: str, text: str, default_port: int | None = None) -> Address:
+    try:
+        return Address.parse(text, default_port)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{key}: {error}") from None
