@@ -45,9 +45,12 @@ class Properties:
                 logger.warning("%s sets %r more than once; the last value counts", path, key)
             if key:
                 self.left[key] = value
+        self._spellings = {key.lower(): key for key in self.left}
 
     def text(self, key: str) -> str | None:
         self.known.add(key)
+        if (written := self._spellings.get(key.lower(), key)) != key:
+            raise ConfigurationError(f"{written!r} must be spelled {key}")
         return self.left.pop(key, None)
 
     def number(self, key: str, least: int = 1, most: int = _MAX_NUMBER) -> int | None:

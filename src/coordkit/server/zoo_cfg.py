@@ -264,10 +264,7 @@ def _lowest_tls_version(cfg: Properties, prefix: str) -> str:
 
 def _judge_leftovers(cfg: Properties, path: str | os.PathLike[str]) -> None:
     """Values are never shown: they may be passwords."""
-    spellings = {key.lower(): key for key in cfg.known}
     for key, value in cfg.left.items():
-        if key.lower() in spellings:
-            raise ConfigurationError(f"{key!r} must be spelled {spellings[key.lower()]}")
         if key.lower().startswith("coordkit"):
             close = difflib.get_close_matches(key, cfg.known, 1)
             raise ConfigurationError(f"{key!r} is unknown" + "".join(f"; did you mean {k}?" for k in close))
