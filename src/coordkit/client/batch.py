@@ -1,0 +1,152 @@
+"""Several requests at once: independent ones in a batch, and all or nothing in a transaction."""
+
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
+
+from coordkit.client.calls import Call
+from coordkit.client.requests import Guard
+from coordkit.client.session import Session
+from coordkit.model import ACL, Stat
+from coordkit.wire import decode_replies as replies
+from coordkit.wire.codes import Op
+
+T = TypeVar("T")
+
+
+class BatchBuilder:
+    """Each method returns a call, whose `result()` is ready once the batch has run."""
+
+    def __init__(self, session: Session, raise_errors: bool = True) -> None:
+        self._session = session
+        self._requests = session.requests
+        self._raise_errors = raise_errors
+        self._calls: list[Call[Any]] = []
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def add(self, call: Call[T]) -> Call[T]:
+        self._calls.append(call)
+        return call
+
+    def get(self, path: str) -> Call[tuple[bytes, Stat]]:
+        call = self._requests.read(Op.GET_DATA, path, replies.data_and_stat)
+        self._calls.append(call)
+        return call
+
+    def exists(self, path: str) -> Call[Stat | None]:
+        return self.add(self._requests.exists(path))
+
+    def get_children(self, path: str) -> Call[list[str]]:
+        return self.add(self._requests.get_children(path))
+
+    def get_acls(self, path: str) -> Call[tuple[list[ACL], Stat]]:
+        return self.add(self._requests.get_acls(path))
+
+    def create(
+        self,
+        path: str,
+        value: bytes | None = b"",
+        acl: Sequence[ACL] | None = None,
+        ephemeral: bool = False,
+        sequence: bool = False,
+        *,
+        container: bool = False,
+        ttl: float | None = None,
+        guard: Guard | None = None,
+    ) -> Call[str]:
+        call = self._requests.create(path, value, acl, ephemeral, sequence, container, ttl)
+        return self.add(self._requests.guarded(call, guard))
+
+    def set(
+        self, path: str, value: bytes | None, version: int = -1, *, guard: Guard | None = None
+    ) -> Call[Stat]:
+        return self.add(self._requests.guarded(self._requests.set(path, value, version), guard))
+
+    def set_acls(self, path: str, acls: Sequence[ACL], version: int = -1) -> Call[Stat]:
+        return self.add(self._requests.set_acls(path, acls, version))
+
+    def delete(self, path: str, version: int = -1, *, guard: Guard | None = None) -> Call[None]:
+        return self.add(self._requests.guarded(self._requests.delete(path, version), guard))
+
+    async def _run(self) -> list[Any]:
+        calls, self._calls = self._calls, []
+        await self._session.call_all(calls)
+        if self._raise_errors:
+            return [call.result() for call in calls]
+        return [call.error or call.value for call in calls]
+
+
+class Batch(BatchBuilder):
+    """Sends its requests together, in order, on `run()` or at the end of its block."""
+
+    async def run(self) -> list[Any]:
+        """The results in order. The first error is raised after all have run, unless `raise_errors` is off."""
+        return await self._run()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            await self._run()
+
+
+class TransactionBuilder:
+    def __init__(self, session: Session, guard: Guard | None = None) -> None:
+        self._session = session
+        self._requests = session.requests
+        self._guard = guard
+        self._parts: list[Call[Any]] = []
+        self._committed_parts = 0
+        self.results: list[Any] = []
+
+    def _add(self, part: Call[Any]) -> Self:
+        self._parts.append(part)
+        return self
+
+    def create(
+        self,
+        path: str,
+        value: bytes | None = b"",
+        acl: Sequence[ACL] | None = None,
+        ephemeral: bool = False,
+        sequence: bool = False,
+        *,
+        container: bool = False,
+        ttl: float | None = None,
+    ) -> Self:
+        return self._add(self._requests.create(path, value, acl, ephemeral, sequence, container, ttl))
+
+    def delete(self, path: str, version: int = -1) -> Self:
+        return self._add(self._requests.delete(path, version))
+
+    def set_data(self, path: str, value: bytes | None, version: int = -1) -> Self:
+        return self._add(self._requests.set(path, value, version))
+
+    def check(self, path: str, version: int = -1) -> Self:
+        return self._add(self._requests.check(path, version))
+
+    async def _commit(self) -> list[Any]:
+        self._committed_parts = len(self._parts)
+        if self._parts or self._guard is not None:
+            self.results = await self._session.call(self._requests.multi(tuple(self._parts), self._guard))
+        return self.results
+
+    async def _leave(self, kind: type[BaseException] | None) -> None:
+        if kind is None and self._committed_parts != len(self._parts):
+            await self._commit()
+
+
+class Transaction(TransactionBuilder):
+    """Commits on `commit()`, or at the end of its block. It can be committed again."""
+
+    async def commit(self) -> list[Any]:
+        """A result for each operation. If one is refused, its error is raised and nothing is changed."""
+        return await self._commit()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._leave(kind)

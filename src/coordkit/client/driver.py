@@ -1,0 +1,192 @@
+"""The tasks behind a session: one keeps time, and one at a time runs a connection."""
+
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from coordkit.address import Address
+from coordkit.client.calls import Dial, HangUp, State
+from coordkit.client.link import Dialer
+from coordkit.client.runtime import Loop
+from coordkit.client.session import Session, log
+
+CLOSE_SECONDS = 3.0
+STALL_SHARE = 1 / 5  # of the session timeout
+PROBE_SECONDS = 0.5
+
+
+@contextlib.asynccontextmanager
+async def plain_task_group() -> AsyncIterator[TaskGroup]:
+    """A task group whose tasks end with its block, and which does not wrap a lone exception."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+            tasks.cancel_scope.cancel()
+        return
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error = group.exceptions[0]
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
+
+
+class CallbackTask:
+    """Runs users' callbacks one after another. A callback may be async, and may call the client."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._waiting: deque[tuple[Callable[[Any], object], Any]] = deque()
+        self._arrived = anyio.Event()
+
+    def tell(self, callback: Callable[[Any], object], news: Any) -> None:
+        self._waiting.append((callback, news))
+        self._arrived.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived = anyio.Event()
+            while self._waiting:
+                try:
+                    await self._loop.run_user_code(*self._waiting.popleft())
+                except Exception:
+                    log.exception("a watch or state callback failed")
+
+
+class Driver:
+    def __init__(self, session: Session, dialer: Dialer) -> None:
+        self._session = session
+        self._machine = session.machine
+        self._dialer = dialer
+        self._connection: anyio.CancelScope | None = None
+        self._alarm = anyio.Event()
+        self._stopped = anyio.Event()
+        # Shielded, so that a client whose block is cancelled can still end its session.
+        self._scope = anyio.CancelScope(shield=True)
+        self._tasks = anyio.create_task_group()
+        session.steer = self._steer
+        session.wake_timer = lambda: self._alarm.set()
+
+    async def run(self) -> None:
+        try:
+            with self._scope:
+                async with self._tasks:
+                    await self._keep_time()
+                    self._tasks.cancel_scope.cancel()
+        finally:
+            self._abort()
+            self._stopped.set()
+
+    async def close(self) -> None:
+        session = self._session
+        try:
+            if not session.forked:
+                with session.lock:
+                    self._machine.close(session.now())
+                    session.dispatch(session.now())
+                self._alarm.set()
+                with anyio.move_on_after(min(CLOSE_SECONDS, self._machine.timeout), shield=True):
+                    await self._stopped.wait()
+        finally:
+            self._abort()
+            self._scope.cancel()
+
+    def _abort(self) -> None:
+        with self._session.lock:
+            self._machine.abort()
+            self._session.dispatch(self._session.now())
+
+    async def _keep_time(self) -> None:
+        session, machine = self._session, self._machine
+        while machine.state is not State.CLOSED:
+            with session.lock:
+                now = session.now()
+                machine.tick(now)
+                session.dispatch(now)
+                self._alarm = anyio.Event()
+                due = session.timer_due = machine.deadline
+            if machine.state is State.CLOSED:
+                return
+            with anyio.CancelScope(deadline=due):
+                await self._alarm.wait()
+            late = session.now() - max(due, now)
+            if late > machine.timeout * STALL_SHARE:
+                log.warning(
+                    "the client was stalled for at least %.2f s by a blocked event loop, a thread that held "
+                    "the GIL or a paused process; its session timeout is %g s",
+                    late,
+                    machine.timeout,
+                )
+                await anyio.sleep(0.001)  # replies that came meanwhile count before any timeout
+
+    def _steer(self, effect: Dial | HangUp) -> None:
+        if isinstance(effect, Dial):
+            self._connection = anyio.CancelScope()
+            self._tasks.start_soon(self._connect, effect.address, self._connection)
+        elif self._connection is not None:
+            log.debug("hung up on %s: %s", self._machine.address, effect.reason)
+            self._connection.cancel()
+            self._connection = self._session.link = None
+            self._alarm.set()
+
+    async def _connect(self, address: Address, scope: anyio.CancelScope) -> None:
+        session, machine = self._session, self._machine
+
+        def deliver(data: bytes) -> None:
+            with session.lock:
+                if self._connection is scope:
+                    now = session.now()
+                    machine.receive(data, now)
+                    session.dispatch(now)
+                    if machine.state is State.READ_ONLY:
+                        read_only.set()
+
+        read_only = anyio.Event()
+        reason = "the member closed the connection"
+        with scope:
+            try:
+                link = await self._dialer(address)
+                with session.lock:
+                    if self._connection is scope:
+                        session.link = link
+                        machine.connection_made(session.now())
+                        session.flush(session.now())
+                self._tasks.start_soon(self._seek_writable, scope, read_only)
+                await link.pump(deliver)
+            except (OSError, UnicodeError) as error:
+                reason = str(error) or type(error).__name__
+            finally:
+                read_only.set()
+        self._lose(scope, reason)
+
+    def _lose(self, scope: anyio.CancelScope, reason: str) -> None:
+        with self._session.lock:
+            if self._connection is scope:
+                self._machine.connection_lost(self._session.now(), reason)
+                self._session.dispatch(self._session.now())
+
+    async def _seek_writable(self, scope: anyio.CancelScope, read_only: anyio.Event) -> None:
+        """While the member is read-only, ask the others whether they have a quorum."""
+        await read_only.wait()
+        while self._connection is scope:
+            await anyio.sleep(PROBE_SECONDS)
+            for host in list(self._machine.rotation.hosts):
+                if self._connection is scope and await self._is_writable(host):
+                    self._machine.rotation.prefer(host)
+                    self._lose(scope, f"{host} has a quorum")
+
+    async def _is_writable(self, host: Address) -> bool:
+        answer = bytearray()
+        with anyio.move_on_after(2 * PROBE_SECONDS), contextlib.suppress(OSError, UnicodeError):
+            link = await self._dialer(host)
+            link.send(b"isro")
+            await link.pump(lambda data: answer.extend(data[: 2 - len(answer)]))
+        return answer == b"rw"

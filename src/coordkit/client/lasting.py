@@ -1,0 +1,51 @@
+"""Watches that stay after they fire."""
+
+from functools import partial
+from typing import Any
+
+from coordkit.client.calls import Call, Watcher
+from coordkit.client.requests import normal_path
+from coordkit.client.session import Session
+from coordkit.client.watches import PERSISTENT, RECURSIVE
+from coordkit.wire import decode_replies as replies
+from coordkit.wire.codes import Op, WatcherType, WatchMode
+from coordkit.wire.jute import INT
+
+
+def remove_at_server(session: Session, path: str) -> Call[None]:
+    """ZooKeeper 3.8 can remove a lasting watch only along with the rest, so those are set again."""
+
+    def restore(call: Call[Any]) -> None:
+        if hasattr(call, "zxid"):
+            session.machine.restore_watches(call.zxid, path)
+
+    call = session.requests.on_path(Op.REMOVE_WATCHES, path, INT.pack(WatcherType.ANY), replies.nothing)
+    return session.send(call, restore)
+
+
+class PersistentWatch:
+    def __init__(self, session: Session, path: str, watcher: Watcher, recursive: bool) -> None:
+        self.path = normal_path(path)
+        self._session = session
+        self._watcher: Watcher = partial(watcher)  # its own identity, for `remove`
+        self._kind = RECURSIVE if recursive else PERSISTENT
+
+    async def start(self) -> None:
+        session = self._session
+        mode = WatchMode.RECURSIVE if self._kind == RECURSIVE else WatchMode.PERSISTENT
+        session.machine.watches.add(self._kind, self.path, self._watcher)
+        try:
+            await session.call(
+                session.requests.on_path(Op.ADD_WATCH, self.path, INT.pack(mode), replies.nothing)
+            )
+        except BaseException:
+            self.remove()
+            raise
+
+    def remove(self) -> None:
+        session = self._session
+        if not session.forked:
+            with session.lock:
+                session.forget(self._watcher)
+                if not session.machine.watches.has(self._kind, self.path):
+                    remove_at_server(session, self.path)

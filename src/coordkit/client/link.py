@@ -1,0 +1,150 @@
+"""The client's one way to the network. Tests pass a dialer of their own, or wrap this one."""
+
+import ipaddress
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+import anyio
+
+from coordkit.address import Address
+from coordkit.client.runtime import current_loop
+from coordkit.tls import TlsLayer
+
+_RECEIVE_BYTES = 1 << 16
+
+
+class Link(Protocol):
+    def send(self, data: bytes) -> None:
+        """Take all of `data` without blocking or raising. A blocking client calls this from any thread."""
+
+    async def pump(self, deliver: Callable[[bytes], None]) -> None:
+        """Hand received bytes to `deliver`. Return, or raise OSError, when the connection ends.
+
+        Called once, straight after the dial. However it ends, cancellation included, it closes the link.
+        """
+
+
+Dialer = Callable[[Address], Awaitable[Link]]
+
+
+class TcpDialer:
+    """Resolves the name on every dial. With a context, the link is TLS."""
+
+    def __init__(self, tls: ssl.SSLContext | None = None, server_hostname: str | None = None) -> None:
+        self._tls = tls
+        self._server_hostname = server_hostname
+
+    async def __call__(self, address: Address) -> Link:
+        hostname = self._server_hostname or address.host
+        tls = TlsLayer(self._tls, server_side=False, hostname=hostname) if self._tls else None
+        failure = OSError(f"{address.host} has no address")
+        for family, target in await _resolve(address):
+            try:
+                return SocketLink(await _connect(family, target), tls)
+            except OSError as error:
+                failure = error
+        raise failure
+
+
+async def _resolve(address: Address) -> list[tuple[int, Any]]:
+    try:
+        version = ipaddress.ip_address(address.host).version
+    except ValueError:
+        found = await anyio.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        return [(family, target) for family, _, _, _, target in found]
+    return [(socket.AF_INET if version == 4 else socket.AF_INET6, tuple(address))]
+
+
+async def _connect(family: int, target: Any) -> socket.socket:
+    connection = socket.socket(family, socket.SOCK_STREAM)
+    try:
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            connection.connect(target)
+        except BlockingIOError:
+            await anyio.wait_writable(connection)
+        if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+class SocketLink:
+    """Sends from the caller's own task or thread. Only what the socket refuses is left to a task."""
+
+    def __init__(self, connection: socket.socket, tls: TlsLayer | None) -> None:
+        self._socket = connection
+        self._tls = tls
+        self._loop = current_loop()
+        self._lock = threading.Lock()
+        self._backlog = bytearray()
+        self._backlogged = anyio.Event()
+        self._failure: OSError | None = None
+
+    def send(self, data: bytes) -> None:
+        with self._lock:
+            if self._tls is not None:
+                try:
+                    data = self._tls.outgoing(data)
+                except ssl.SSLError:
+                    return  # reading reports it
+            if self._backlog:
+                self._backlog += data
+            elif data and (sent := self._write(data)) < len(data):
+                self._backlog += memoryview(data)[sent:]
+                self._loop.soon_from_any_thread(self._backlogged.set)
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            return self._socket.send(data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            return len(data)  # reading reports it, after any replies that came first
+
+    async def _drain(self) -> None:
+        while True:
+            await self._backlogged.wait()
+            await anyio.wait_writable(self._socket)
+            with self._lock:
+                del self._backlog[: self._write(self._backlog)]
+                if not self._backlog:
+                    self._backlogged = anyio.Event()
+
+    async def pump(self, deliver: Callable[[bytes], None]) -> None:
+        def read() -> bool:
+            try:
+                data = self._socket.recv(_RECEIVE_BYTES)
+                plain = data if self._tls is None else self._decrypt(self._tls, data)
+            except BlockingIOError:
+                return True
+            except OSError as error:
+                self._failure = error
+                return False
+            if plain:
+                deliver(plain)
+            return bool(data)
+
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._drain)
+                await self._loop.on_readable(self._socket, read)
+                tasks.cancel_scope.cancel()
+        finally:
+            with self._lock:
+                self._socket.close()
+        if self._failure is not None:
+            raise self._failure
+
+    def _decrypt(self, tls: TlsLayer, data: bytes) -> bytes:
+        with self._lock:
+            plain = tls.decrypt(data)
+        self.send(b"")  # the handshake's next step
+        return plain

@@ -1,0 +1,434 @@
+"""The client's side of the protocol, as a state machine without I/O.
+
+Its driver reports calls, bytes, connections and the time. After each report it sends what
+`data_to_send` returns, carries out `take_effects` in order, and calls `tick` no later than
+`deadline`. The first `tick` asks for the first connection.
+
+A connection goes through the phases WAITING, DIALING, GREETING and OPEN, and back to WAITING on any
+failure. The session outlives connections, and is replaced only when a server says that it has
+expired. Watches and credentials outlive sessions.
+
+When a connection is lost, reads and repeatable writes are sent again, and other unanswered writes
+end in OutcomeUnknownError. After a goodbye everything is sent again.
+"""
+
+import enum
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any
+
+from coordkit.address import Address
+from coordkit.client import watches as kinds
+from coordkit.client.calls import Call, Dial, HangUp, Hold, Lapse, Notice, State
+from coordkit.client.hosts import Rotation
+from coordkit.client.pipeline import Pipeline
+from coordkit.client.proof import CONFIRM_EVERY, Proof
+from coordkit.client.requests import Requests
+from coordkit.errors import (
+    ConnectionClosedError,
+    ConnectionLoss,
+    ProtocolError,
+    SessionExpiredError,
+    ZookeeperError,
+    error_for,
+)
+from coordkit.model import ACL, OPEN_ACL_UNSAFE
+from coordkit.wire import decode_replies as replies
+from coordkit.wire import encode_requests as bodies
+from coordkit.wire.codes import MAX_FRAME_BYTES, Code, Event, KeeperState, Op, Xid
+from coordkit.wire.framing import Inbox
+from coordkit.wire.handshake import PASSWORD_BYTES, ConnectReply, ConnectRequest
+from coordkit.wire.jute import INT, REPLY_HEADER, pack_text
+
+Effect = Call[Any] | Notice | Lapse | State | Dial | HangUp
+
+MAX_REPLY_BYTES = 256 << 20
+_MAX_GREETING_BYTES = 1024
+_NO_PASSWORD = bytes(PASSWORD_BYTES)
+_CONNECTION_CODES = (Code.CONNECTION_LOSS, Code.SESSION_EXPIRED, Code.SESSION_MOVED)
+_header_at = REPLY_HEADER.unpack_from
+
+# Shares of the session timeout. A holder gives up on a silent member sooner, to find another in time.
+PING_EVERY = 1 / 3
+SILENCE, HOLDER_SILENCE = 2 / 3, 2 / 5
+
+
+class Phase(enum.Enum):
+    WAITING = enum.auto()
+    DIALING = enum.auto()
+    GREETING = enum.auto()
+    OPEN = enum.auto()
+    CLOSED = enum.auto()
+
+
+class ClientMachine:
+    def __init__(
+        self,
+        hosts: Sequence[Address],
+        timeout: float,
+        random: Callable[[], float],
+        *,
+        chroot: str = "",
+        client_id: tuple[int, bytes] | None = None,
+        read_only: bool = False,
+        randomize_hosts: bool = True,
+        default_acl: Sequence[ACL] = OPEN_ACL_UNSAFE,
+        max_request_bytes: int = MAX_FRAME_BYTES,
+    ) -> None:
+        self.watches = kinds.Watches()
+        self.requests = Requests(self.watches, chroot, default_acl, max_request_bytes)
+        self.rotation = Rotation(hosts, random, randomize_hosts)
+        self.proof = Proof()
+        self.state = State.SUSPENDED
+        self.phase = Phase.WAITING
+        self.address: Address | None = None
+        self.timeout = timeout  # the server's figure, once there is one
+        self.session_id, self.password = client_id or (0, _NO_PASSWORD)
+        self.last_zxid = 0
+        self.last_failure = "no answer yet"
+        self._effects: list[Effect] = []
+        self.pipeline = Pipeline(self._effects.append)
+        self._asked_timeout = timeout
+        self._allow_read_only = read_only
+        self._inbox = Inbox(_MAX_GREETING_BYTES)
+        self._greeting = b""
+        self._credentials: dict[bytes, None] = {}
+        self._holds: dict[Hold, None] = {}
+        self._expired_at_zxid = 0
+        self._hid_zxid = False
+        self._closing = False
+        self._phase_ends_at = -inf
+        self._greeted_at = self._heard_at = self._progress_at = -inf
+
+    # What callers ask for
+
+    def submit(self, call: Call[Any], now: float) -> None:
+        call.submitted_at = now
+        if self._closing:
+            call.error, call.done = ConnectionClosedError(call.path), True
+        else:
+            self.pipeline.queued.append(call)
+
+    def withdraw(self, call: Call[Any]) -> None:
+        """Nobody waits for this call any more. If it has not been sent, it never will be."""
+        call.watcher = None
+        call.patient = call.repeatable = False
+        if not call.done and not call.xid:
+            self.pipeline.fail(call, ConnectionLoss(call.path, "the request was withdrawn"))
+
+    def hold(self, hold: Hold) -> None:
+        """Keep the session confirmed, and emit a Lapse for `hold` before it could expire."""
+        self._holds[hold] = None
+
+    def unhold(self, hold: Hold) -> None:
+        self._holds.pop(hold, None)
+
+    def restore_watches(self, zxid: int, only: str | None = None) -> None:
+        """Set all watches again, or those on one path. The server fires any that changed after `zxid`."""
+        if self.phase is Phase.OPEN:
+            listed = ((kind, self.requests.server_path(path)) for kind, path in self.watches.listed(only))
+            for op, body in bodies.set_watches(zxid, listed):
+                self.pipeline.add_own(Call(op, body, replies.nothing), Xid.SET_WATCHES)
+            self._effects.extend(self.watches.gap_notices(self.state, only))
+
+    def close(self, now: float) -> None:
+        """End the session after the calls already made. The state becomes CLOSED, if need be by `abort`."""
+        if not self._closing:
+            self._lapse_all("the client was closed")
+            self.submit(Call(Op.CLOSE_SESSION, b"", replies.nothing), now)
+            self._closing = True
+            self.rotation.failures = 0
+            if self.phase is Phase.WAITING:
+                self._phase_ends_at = now
+            if self.phase is not Phase.OPEN and not self.session_id:
+                self.abort()
+
+    def abort(self) -> None:
+        if self.phase is not Phase.CLOSED:
+            self._closing = True
+            self.phase = Phase.CLOSED
+            self._effects.append(HangUp("the client was closed"))
+            self._lapse_all("the client was closed")
+            self.pipeline.recall(nothing_happened=False)
+            self.pipeline.fail_queued(lambda call: True, ConnectionClosedError)
+            self._become(State.CLOSED)
+
+    # What goes out
+
+    def take_effects(self) -> list[Effect]:
+        effects = self._effects.copy()
+        self._effects.clear()
+        return effects
+
+    def data_to_send(self, now: float) -> bytes:
+        if self.phase is not Phase.OPEN:
+            greeting, self._greeting = self._greeting, b""
+            return greeting
+        pipeline = self.pipeline
+        if not pipeline.can_send:
+            return b""
+        before = self.proof.sent_at
+        data = pipeline.encode(now, self.proof.sending(now))
+        if pipeline.wrote:
+            self.proof.asked_at = now
+        elif not data:
+            self.proof.sent_at = before
+        return data
+
+    # Time
+
+    @property
+    def deadline(self) -> float:
+        """When `tick` is next due. Submitting a call never brings it forward."""
+        if self.phase is Phase.CLOSED:
+            return inf
+        if self.phase is Phase.OPEN:
+            due = min(self.proof.sent_at + self.timeout * PING_EVERY, self._silence_ends_at())
+            if self._holds:
+                due = min(due, self.confirmation_due)
+        else:
+            oldest = next((call for call in self.pipeline.queued if not (call.patient or call.done)), None)
+            due = min(self._phase_ends_at, self._gives_up_at(oldest) if oldest else inf)
+        if self._holds:
+            due = min(due, self.proof.until, *(hold.until for hold in self._holds))
+        return due
+
+    @property
+    def confirmation_due(self) -> float:
+        return self.proof.asked_at + self.timeout * CONFIRM_EVERY
+
+    def _gives_up_at(self, call: Call[Any]) -> float:
+        return max(call.submitted_at, self._progress_at) + self.timeout
+
+    def _silence_ends_at(self) -> float:
+        """Counted from the oldest request too, so that a client that was stalled gives its member a chance."""
+        waiting = self.pipeline.sent or self.pipeline.sent_auth
+        if not waiting:
+            return inf
+        silence = self.timeout * (HOLDER_SILENCE if self._holds else SILENCE)
+        return max(self._heard_at + silence, waiting[0].sent_at + silence / 2)
+
+    def tick(self, now: float) -> None:
+        if now >= self.proof.until:
+            self._lapse_all("no quorum confirmed the session in time, so it may expire")
+        for hold in [hold for hold in self._holds if now >= hold.until]:
+            self.unhold(hold)
+            self._effects.append(Lapse(hold, "its time ran out"))
+        if self.phase is Phase.OPEN:
+            self._keep_alive(now)
+        elif self.phase in (Phase.DIALING, Phase.GREETING) and now >= self._phase_ends_at:
+            self.connection_lost(now, "no answer in time")
+        if self.phase is Phase.WAITING and now >= self._phase_ends_at:
+            self.phase = Phase.DIALING
+            self._phase_ends_at = now + self.timeout / min(max(len(self.rotation.hosts), 2), 5)
+            self.address = self.rotation.take()
+            self._effects.append(Dial(self.address))
+        if self.phase is not Phase.OPEN:
+            detail = f"no member answered for {self.timeout:g} s (last: {self.last_failure})"
+            self.pipeline.fail_queued(
+                lambda call: not call.patient and now >= self._gives_up_at(call),
+                lambda path: ConnectionLoss(path, detail),
+            )
+
+    def _keep_alive(self, now: float) -> None:
+        if now >= self._silence_ends_at():
+            self.connection_lost(now, f"silent for {now - self._heard_at:.1f} s")
+        elif self._holds and now >= self.confirmation_due:
+            self.pipeline.add_own(next(reversed(self._holds)).confirmation())
+        elif now >= self.proof.sent_at + self.timeout * PING_EVERY:
+            self.pipeline.add_own(Call(Op.PING, b"", replies.nothing), Xid.PING)
+
+    def _lapse_all(self, reason: str) -> None:
+        self._effects.extend(Lapse(hold, reason) for hold in self._holds)
+        self._holds.clear()
+
+    # Connections
+
+    def connection_made(self, now: float) -> None:
+        # Members refuse a client that is ahead of them without a word, and an ensemble that was
+        # restored stays behind for good. So after a long outage the zxid is left out: then either the
+        # session has expired, or a sync brings the member up to date before anything else is asked.
+        self._hid_zxid = now - self._heard_at > 2 * self.timeout and self.last_zxid > 0
+        zxid = 0 if self._hid_zxid else self.last_zxid
+        timeout_ms = round(self._asked_timeout * 1000)
+        request = ConnectRequest(
+            zxid, timeout_ms, self.session_id, self.password, self._allow_read_only, True
+        )
+        self.phase = Phase.GREETING
+        self._inbox = Inbox(_MAX_GREETING_BYTES)
+        self._greeting = request.frame()
+        self._greeted_at = now
+
+    def connection_lost(self, now: float, reason: str, nothing_happened: bool = False) -> None:
+        if self.phase in (Phase.WAITING, Phase.CLOSED):
+            return
+        worked = self.phase is Phase.OPEN and (
+            self._progress_at >= self._greeted_at or now > self._greeted_at + 1
+        )
+        self.phase = Phase.WAITING
+        self._greeting = b""
+        self.last_failure = f"{self.address}: {reason}"
+        self._effects.append(HangUp(reason))
+        if self.state is not State.LOST:
+            self._become(State.SUSPENDED)
+        self.pipeline.recall(nothing_happened)
+        if worked:
+            self.rotation.failures = 0
+        self._phase_ends_at = now if worked else now + self.rotation.failed(self.timeout / 20)
+        if self._closing and self.rotation.failures >= len(self.rotation.hosts):
+            self.abort()
+
+    def _become(self, state: State) -> None:
+        if state is not self.state:
+            self.state = state
+            self._effects.append(state)
+
+    def _expire(self) -> None:
+        self.session_id, self.password = 0, _NO_PASSWORD
+        self._expired_at_zxid, self.last_zxid = self.last_zxid or self._expired_at_zxid, 0
+        self.proof.until = -inf
+        self._lapse_all("the session expired")
+        # A write may rest on something that the old session held.
+        self.pipeline.fail_queued(lambda call: call.writes, SessionExpiredError)
+        self._become(State.LOST)
+        if self._closing:
+            self.abort()
+
+    def _greeted(self, reply: ConnectReply, now: float) -> None:
+        if reply.timeout_ms <= 0:
+            if self.session_id:
+                self._expire()
+                self.rotation.failures = 0
+            self.connection_lost(now, "the member refused the session")
+            return
+        if reply.read_only and not self._allow_read_only:
+            raise ProtocolError("the member is read-only")
+        if not reply.read_only:  # a read-only member's session means nothing to the others
+            if self.session_id not in (0, reply.session_id) or not reply.session_id:
+                raise ProtocolError("the member answered for another session")
+            self.session_id, self.password = reply.session_id, reply.password
+        self.phase = Phase.OPEN
+        self.timeout = reply.timeout_ms / 1000
+        self._inbox.limit = MAX_REPLY_BYTES
+        self._heard_at = now
+        self.proof.connected(self._greeted_at, self.timeout)
+        self._become(State.READ_ONLY if reply.read_only else State.CONNECTED)
+        for credential in self._credentials:
+            self.pipeline.add_own(Call(Op.AUTH, credential, replies.nothing))
+        if self._hid_zxid and not reply.read_only:
+            self.pipeline.add_own(Call(Op.SYNC, pack_text("/"), replies.nothing))
+        self.restore_watches(self.last_zxid or self._expired_at_zxid)
+
+    # What comes in
+
+    def receive(self, data: bytes, now: float) -> None:
+        try:
+            data = self._inbox.take(data)
+            offset = self._read_greeting(data, now) if self.phase is Phase.GREETING else 0
+            if self.phase is Phase.OPEN:
+                self._heard_at = now
+                offset = self._read_replies(data, offset, now)
+            if offset < len(data) and self.phase in (Phase.GREETING, Phase.OPEN):
+                self._inbox.keep(data, offset)
+        except ProtocolError as error:
+            self._progress_at = min(self._progress_at, self._greeted_at - 1e-6)  # so that it backs off
+            self.connection_lost(now, str(error))
+
+    def _read_greeting(self, data: bytes, now: float) -> int:
+        if len(data) < 4 or (end := 4 + self._inbox.checked(INT.unpack_from(data)[0])) > len(data):
+            return 0
+        self._greeted(ConnectReply.parse(data[4:end]), now)
+        return end
+
+    def _read_replies(self, data: bytes, offset: int, now: float) -> int:
+        pipeline, effects, size = self.pipeline, self._effects, len(data)
+        sent = pipeline.sent
+        while offset + 20 <= size:
+            length, xid, zxid, code = _header_at(data, offset)
+            start, end = offset + 20, offset + 4 + length
+            if end > size:
+                break
+            if length < 16:
+                raise ProtocolError(f"a reply of {length} bytes is too short")
+            offset = end
+            if not sent or sent[0].xid != xid:
+                self._read_unordered(xid, code, data, start, end, now)
+                if self.phase is not Phase.OPEN:
+                    break
+                continue
+            call = sent[0]
+            if code:
+                if not self._refused(call, code, now):
+                    break
+            else:
+                try:
+                    call.value = call.decode(data, start, end)
+                except ZookeeperError as refusal:
+                    call.error = refusal
+                else:
+                    if call.writes:
+                        self.proof.confirmed(call.floor)
+            sent.popleft()
+            pipeline.sent_bytes -= len(call.body)
+            if call.done:  # our own; its zxid may be ahead of watches that are still to be set again
+                continue
+            call.done, call.zxid, self._progress_at = True, zxid, now
+            if zxid > self.last_zxid:
+                self.last_zxid = zxid
+            effects.append(call)
+            if call.watcher is not None:
+                self._register(call, code)
+            elif call.op == Op.CLOSE_SESSION:
+                self.abort()
+                break
+        return offset
+
+    def _refused(self, call: Call[Any], code: int, now: float) -> bool:
+        """Record the error, and say whether the connection can go on."""
+        if code in _CONNECTION_CODES:
+            if code != Code.CONNECTION_LOSS and not call.done:
+                # Refused for certain, so it waits for the next connection like a call never sent.
+                self.pipeline.sent.popleft()
+                call.xid = 0
+                self.connection_lost(now, error_for(code, None).detail)
+                self.pipeline.queued.appendleft(call)
+                if self.phase is Phase.CLOSED:
+                    self.pipeline.fail_queued(lambda call: True, ConnectionClosedError)
+            else:
+                self.connection_lost(now, error_for(code, None).detail)
+            return False
+        if code == Code.NO_NODE and call.op == Op.EXISTS:
+            call.value = None
+        else:
+            call.error = error_for(code, call.path)
+        return True
+
+    def _register(self, call: Call[Any], code: int) -> None:
+        assert call.path is not None and call.watcher is not None
+        if call.error is None:
+            on_data = call.op in (Op.GET_DATA, Op.EXISTS)
+            self.watches.add(
+                kinds.EXIST if code else kinds.DATA if on_data else kinds.CHILD, call.path, call.watcher
+            )
+
+    def _read_unordered(self, xid: int, code: int, data: bytes, start: int, end: int, now: float) -> None:
+        if xid == Xid.EVENT:
+            kind, state, server_path = replies.event(data, start, end)
+            if kind == Event.NONE and state == KeeperState.DISCONNECTED:
+                self.connection_lost(now, "the member said goodbye", nothing_happened=True)
+            elif (path := self.requests.client_path(server_path)) is not None:
+                self._effects.extend(self.watches.trigger(kind, path, self.state))
+        elif xid == Xid.AUTH and self.pipeline.sent_auth:
+            self._authenticated(self.pipeline.sent_auth.popleft(), code, now)
+        else:
+            raise ProtocolError(f"a reply has the id {xid}, which is not the next request's")
+
+    def _authenticated(self, call: Call[None], code: int, now: float) -> None:
+        if not call.done:
+            call.value, call.error, call.done = None, error_for(code, None) if code else None, True
+            self._effects.append(call)
+        if code:
+            self._credentials.pop(call.body, None)
+            self.connection_lost(now, "the member refused a credential")
+        else:
+            self._credentials[call.body] = None

@@ -1,0 +1,46 @@
+"""The client's runtime on Trio."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from math import inf
+from typing import Any
+
+import trio
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
+
+from coordkit.client.calls import Signal
+from coordkit.client.runtime import TaskCallers
+
+
+class TrioLoop(TaskCallers):
+    def __init__(self) -> None:
+        self.now: Callable[[], float] = trio.lowlevel.current_clock().current_time
+        self.soon: Callable[[Callable[[], object]], object] = trio.lowlevel.current_trio_token().run_sync_soon
+        self.soon_from_any_thread = self.soon
+
+    def wait(self, signal: Signal, deadline: float = inf) -> Awaitable[object]:
+        if deadline != inf:
+            return self._wait_until(signal, deadline)
+
+        def abort(_: object) -> Abort:
+            signal.wake = None
+            return Abort.SUCCEEDED
+
+        signal.wake = partial(reschedule, current_task())
+        return wait_task_rescheduled(abort)
+
+    async def _wait_until(self, signal: Signal, deadline: float) -> None:
+        with trio.move_on_at(deadline):
+            await self.wait(signal)
+
+    def stop_if_cancelled(self) -> Awaitable[None]:
+        return trio.lowlevel.checkpoint_if_cancelled()
+
+    def current(self) -> object:
+        return current_task()
+
+    async def on_readable(self, socket: Any, read: Callable[[], bool]) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(socket)
+            if not read():
+                return

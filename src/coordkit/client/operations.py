@@ -1,0 +1,351 @@
+"""A method for every operation of the protocol, with kazoo's names and results."""
+
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, Literal, NamedTuple, overload
+
+from coordkit.address import Address
+from coordkit.client import subtree
+from coordkit.client.batch import Batch, Transaction
+from coordkit.client.calls import Call, State, WatchedEvent, Watcher
+from coordkit.client.hosts import parse_hosts
+from coordkit.client.lasting import PersistentWatch, remove_at_server
+from coordkit.client.once import check_lineage, commit_once, create_findable
+from coordkit.client.requests import Guard, normal_path
+from coordkit.client.session import Session
+from coordkit.client.subtree import Znode
+from coordkit.client.watches import RECURSIVE, child_of, parent_of
+from coordkit.errors import ConfigurationError, NoAuthError, NoNodeError, NoWatcherError, ZookeeperError
+from coordkit.model import ACL, Id, Stat
+from coordkit.wire import decode_replies as replies
+from coordkit.wire import encode_requests as bodies
+from coordkit.wire.codes import Op, WatcherType
+from coordkit.wire.jute import INT, LONG, pack_text
+
+Listener = Callable[[State], object]
+
+
+class _Relay(NamedTuple):
+    """A user's callback as a watcher. Equal callbacks make equal relays, so each is told once."""
+
+    tell: Callable[[Callable[[Any], object], Any], None]
+    callback: Callable[[Any], object]
+
+    def __call__(self, news: WatchedEvent | State) -> None:
+        self.tell(self.callback, news)
+
+
+class SessionView:
+    """What a client knows without asking. The async and the blocking client share it."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._requests = session.requests
+
+    @property
+    def state(self) -> State:
+        return self.session.machine.state
+
+    @property
+    def connected(self) -> bool:
+        return self.state in (State.CONNECTED, State.READ_ONLY)
+
+    @property
+    def client_id(self) -> tuple[int, bytes] | None:
+        """The session's id and password, or None while there is no session."""
+        machine = self.session.machine
+        return (machine.session_id, machine.password) if machine.session_id else None
+
+    @property
+    def session_timeout(self) -> float:
+        """In seconds, as the server granted it."""
+        return self.session.machine.timeout
+
+    @property
+    def address(self) -> Address | None:
+        """The member that the client is connected to."""
+        return self.session.machine.address if self.connected else None
+
+    @property
+    def chroot(self) -> str:
+        return self._requests.chroot
+
+    @property
+    def last_zxid(self) -> int:
+        return self.session.machine.last_zxid
+
+    def add_listener(self, listener: Listener) -> None:
+        self.session.observers[self._relay(listener)] = None
+
+    def remove_listener(self, listener: Listener) -> None:
+        self.session.observers.pop(self._relay(listener), None)
+
+    def set_hosts(self, hosts: str | Sequence[str]) -> None:
+        """Use these members from the next connection on."""
+        addresses, chroot = parse_hosts(hosts)
+        if chroot not in ("", self.chroot):
+            raise ConfigurationError(f"a client cannot change its chroot from {self.chroot!r} to {chroot!r}")
+        with self.session.lock:
+            self.session.machine.rotation.replace(addresses)
+
+    def _relay(self, callback: Callable[[Any], object]) -> _Relay:
+        if not callable(callback):
+            raise TypeError(f"a watch or listener must be callable, not {type(callback).__name__}")
+        hash(callback)  # fails here, and not later in the client's own loop
+        return _Relay(self.session.tell, callback)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} session={self.session.machine.session_id:#x} {self.state}>"
+
+
+class Operations(SessionView):
+    async def _read(self, call: Call[Any], linearizable: bool) -> Any:
+        if not linearizable:
+            return await self.session.call(call)
+        # If only the sync was answered before a reconnect, its zxid keeps the next member from lagging.
+        catch_up = self._requests.sync("/")
+        await self.session.call_all([catch_up, call])
+        catch_up.result()
+        return call.result()
+
+    async def get(
+        self, path: str, watch: Watcher | None = None, *, linearizable: bool = False
+    ) -> tuple[bytes, Stat]:
+        """With `linearizable`, the result includes every write that had finished before the call."""
+        call = self._requests.read(Op.GET_DATA, path, replies.data_and_stat, watch and self._relay(watch))
+        return await (self._read(call, True) if linearizable else self.session.call(call))
+
+    async def exists(
+        self, path: str, watch: Watcher | None = None, *, linearizable: bool = False
+    ) -> Stat | None:
+        stat: Stat | None = await self._read(
+            self._requests.exists(path, watch and self._relay(watch)), linearizable
+        )
+        return stat
+
+    @overload
+    async def get_children(
+        self,
+        path: str,
+        watch: Watcher | None = None,
+        include_data: Literal[False] = False,
+        *,
+        linearizable: bool = False,
+    ) -> list[str]: ...
+
+    @overload
+    async def get_children(
+        self,
+        path: str,
+        watch: Watcher | None = None,
+        *,
+        include_data: Literal[True],
+        linearizable: bool = False,
+    ) -> tuple[list[str], Stat]: ...
+
+    async def get_children(
+        self,
+        path: str,
+        watch: Watcher | None = None,
+        include_data: bool = False,
+        *,
+        linearizable: bool = False,
+    ) -> Any:
+        make = self._requests.get_children_and_stat if include_data else self._requests.get_children
+        return await self._read(make(path, watch and self._relay(watch)), linearizable)
+
+    async def get_acls(self, path: str) -> tuple[list[ACL], Stat]:
+        return await self.session.call(self._requests.get_acls(path))
+
+    async def get_all_children_number(self, path: str) -> int:
+        """How many nodes there are below `path`, at any depth."""
+        return await self.session.call(
+            self._requests.on_path(Op.GET_ALL_CHILDREN_NUMBER, path, b"", replies.number)
+        )
+
+    async def get_ephemerals(self, prefix: str = "/") -> list[str]:
+        """This session's ephemeral nodes whose paths start with `prefix`."""
+        found = await self.session.call(self._requests.on_path(Op.GET_EPHEMERALS, prefix, b"", replies.names))
+        return sorted(filter(None, map(self._requests.client_path, found)))
+
+    async def multi_read(self, *, get: Sequence[str] = (), get_children: Sequence[str] = ()) -> list[Any]:
+        """Read one state of the tree: results for `get`, then for `get_children`. Errors stand in place."""
+        parts: list[Call[Any]] = [
+            *map(self._requests.get, get),
+            *map(self._requests.get_children, get_children),
+        ]
+        return await self.session.call(self._requests.multi_read(parts)) if parts else []
+
+    async def sync(self, path: str = "/") -> str:
+        """Bring this client's member up to date with the leader."""
+        return await self.session.call(self._requests.sync(path))
+
+    def walk(self, path: str = "/") -> AsyncIterator[Znode]:
+        """Every node from `path` down, parents before their children. It is not a snapshot."""
+        return subtree.walk(self.session, path)
+
+    @overload
+    async def create(
+        self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None, ephemeral: bool = False,
+        sequence: bool = False, makepath: bool = False, include_data: Literal[False] = False, *,
+        container: bool = False, ttl: float | None = None, protected: bool = False, guard: Guard | None = None,
+    ) -> str: ...  # fmt: skip
+
+    @overload
+    async def create(
+        self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None, ephemeral: bool = False,
+        sequence: bool = False, makepath: bool = False, *, include_data: Literal[True],
+        container: bool = False, ttl: float | None = None, protected: bool = False, guard: Guard | None = None,
+    ) -> tuple[str, Stat]: ...  # fmt: skip
+
+    async def create(
+        self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None, ephemeral: bool = False,
+        sequence: bool = False, makepath: bool = False, include_data: bool = False, *,
+        container: bool = False, ttl: float | None = None, protected: bool = False, guard: Guard | None = None,
+    ) -> Any:  # fmt: skip
+        """Create a node and return its path, with its Stat if `include_data`.
+
+        With `protected`, a lost reply is no error: the client finds out what happened. To that end a
+        sequential node's name gets a unique prefix.
+        """
+        session, requests = self.session, self._requests
+        path = normal_path(path, sequence)
+        parent, prefix = parent_of(path), ""
+        if protected and sequence:
+            prefix = f"_c_{uuid.uuid4()}-"
+            path = child_of(parent, prefix + path.rpartition("/")[2])
+
+        def make() -> Call[str]:
+            return requests.create(path, value, acl, ephemeral, sequence, container, ttl)
+
+        async def attempt() -> Any:
+            if include_data and not protected and guard is None:
+                return await session.call(requests.with_stat(make()))
+            if prefix:
+                created = await create_findable(
+                    session, lambda: requests.guarded(make(), guard), parent, prefix
+                )
+            elif protected:
+                await commit_once(session, [make()], parent, guard)
+                created = path
+            else:
+                created = await session.call(requests.guarded(make(), guard))
+            return (created, (await self.get(created))[1]) if include_data else created
+
+        return await (self._with_parent(attempt, parent, acl, guard) if makepath else attempt())
+
+    async def _with_parent(
+        self,
+        attempt: Callable[[], Awaitable[Any]],
+        parent: str,
+        acl: Sequence[ACL] | None,
+        guard: Guard | None,
+    ) -> Any:
+        while True:
+            try:
+                return await attempt()
+            except NoNodeError:
+                if guard is not None:
+                    guard.check()
+                await self.ensure_path(parent, acl)
+
+    async def ensure_path(self, path: str, acl: Sequence[ACL] | None = None) -> bool:
+        """Create `path` and its ancestors, the chroot included, as far as they are missing."""
+        refusal: ZookeeperError | None = None
+        while await self.exists(path) is None:
+            if refusal is not None:
+                raise refusal
+            creates = self._requests.lineage(path, acl)
+            await self.session.call_all(creates)
+            check_lineage(creates)
+            if isinstance(creates[-1].error, NoAuthError):
+                refusal = creates[-1].error
+            elif not isinstance(creates[-1].error, NoNodeError):
+                break
+        return True
+
+    async def set(
+        self, path: str, value: bytes | None, version: int = -1, *, guard: Guard | None = None
+    ) -> Stat:
+        call = self._requests.set(path, value, version)
+        return await self.session.call(call if guard is None else self._requests.guarded(call, guard))
+
+    async def set_acls(self, path: str, acls: Sequence[ACL], version: int = -1) -> Stat:
+        return await self.session.call(self._requests.set_acls(path, acls, version))
+
+    async def delete(
+        self, path: str, version: int = -1, recursive: bool = False, *, guard: Guard | None = None
+    ) -> bool:
+        if recursive:
+            await subtree.delete_tree(self.session, path, version, guard)
+        else:
+            await self.session.call(self._requests.guarded(self._requests.delete(path, version), guard))
+        return True
+
+    def transaction(self, *, guard: Guard | None = None) -> Transaction:
+        return Transaction(self.session, guard)
+
+    def batch(self, *, raise_errors: bool = True) -> Batch:
+        return Batch(self.session, raise_errors)
+
+    async def add_auth(self, scheme: str, credential: str | bytes) -> bool:
+        """The credential is sent again on every later connection and session."""
+        await self.session.call(self._requests.add_auth(scheme, credential))
+        return True
+
+    async def who_am_i(self) -> list[Id]:
+        return await self.session.call(self._requests.who_am_i())
+
+    async def add_watch(self, path: str, watch: Watcher, *, recursive: bool = False) -> PersistentWatch:
+        """Call `watch` on every change until removed, and with type NONE when changes may have been missed."""
+        lasting = PersistentWatch(self.session, path, self._relay(watch), recursive)
+        await lasting.start()
+        return lasting
+
+    async def check_watches(self, path: str) -> bool:
+        """Whether the member has any watch of this session on `path`."""
+        try:
+            await self.session.call(
+                self._requests.on_path(Op.CHECK_WATCHES, path, INT.pack(WatcherType.ANY), replies.nothing)
+            )
+        except NoWatcherError:
+            return False
+        return True
+
+    async def remove_watches(self, path: str) -> None:
+        """Remove the callbacks on `path`. Streams and recipes keep their watches."""
+        path, watches = normal_path(path), self.session.machine.watches
+        for kind in range(RECURSIVE + 1):
+            for watcher in watches.pop(kind, path):
+                if not isinstance(getattr(watcher, "func", watcher), _Relay):
+                    watches.add(kind, path, watcher)
+        remove_at_server(self.session, path)
+        await self.exists(path)  # answered after the removal
+
+    async def get_config(self) -> tuple[bytes, Stat]:
+        """The ensemble's membership, whatever the chroot."""
+        path = "/zookeeper/config"
+        return await self.session.call(
+            Call(Op.GET_DATA, pack_text(path) + b"\0", replies.data_and_stat, path)
+        )
+
+    async def reconfig(
+        self,
+        joining: str | None = None,
+        leaving: str | None = None,
+        new_members: str | None = None,
+        from_config: int = -1,
+    ) -> tuple[bytes, Stat]:
+        """Change the membership. Each argument is a comma-separated list, of server lines or of ids."""
+        body = bodies.reconfig(joining, leaving, new_members, from_config)
+        return await self.session.call(
+            Call(Op.RECONFIG, body, replies.data_and_stat, "/zookeeper/config", True)
+        )
+
+    async def hand_over(self, successor: int | None = None) -> None:
+        """Ask a coordkit ensemble's leader to pass leadership on. Needs the super user."""
+        await self.request(Op.HAND_OVER, LONG.pack(-1 if successor is None else successor))
+
+    async def request(self, op: int, body: bytes = b"") -> bytes:
+        """Send any opcode and return the reply's body. A lost reply raises OutcomeUnknownError."""
+        return await self.session.call(self._requests.raw(op, body))

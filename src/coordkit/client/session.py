@@ -1,0 +1,238 @@
+"""What callers and recipes do with the state machine: send calls, wait, and leave jobs behind.
+
+All state is guarded by `lock`. Tasks of the client's own loop need not take it. A thread holds it
+while it runs the client's code and drops it while it waits, so it behaves just like a task.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Generator, Sequence
+from math import inf
+from typing import Any, TypeVar
+
+from coordkit.client.calls import Call, Hold, Lapse, Notice, Signal, State, Watcher
+from coordkit.client.link import Link
+from coordkit.client.machine import ClientMachine
+from coordkit.client.runtime import Callers, Loop
+from coordkit.errors import ConnectionClosedError, OperationTimeoutError
+
+T = TypeVar("T")
+Job = Generator[Signal, None, None]
+"""Work that goes on without a caller. It yields what it waits for, and cannot be cancelled."""
+
+log = logging.getLogger("coordkit.client")
+
+
+class Flag:
+    """An event that can be cleared. Its `set` also serves as a watcher."""
+
+    __slots__ = ("is_set", "waiters")
+
+    def __init__(self, is_set: bool = False) -> None:
+        self.is_set = is_set
+        self.waiters: list[Signal] = []
+
+    def set(self, _: object = None) -> None:
+        self.is_set = True
+        for waiter in self.waiters:
+            waiter.fire()
+
+    def clear(self) -> None:
+        self.is_set = False
+
+
+class Session:
+    def __init__(
+        self,
+        machine: ClientMachine,
+        loop: Loop,
+        callers: Callers,
+        tell: Callable[[Callable[[Any], object], Any], None],
+    ) -> None:
+        self.machine = machine
+        self.requests = machine.requests
+        self.loop = loop
+        self.now = loop.now
+        self.callers = callers
+        self.tell = tell  # runs a user's callback later, in order, where it may call the client
+        self.lock = threading.RLock()
+        self.link: Link | None = None
+        self.observers: dict[Callable[[State], object], None] = {}
+        self.owners: set[tuple[str, object]] = set()  # lock paths, each with a caller that holds it
+        self.steer: Callable[[Any], None] = lambda effect: None  # the driver's hook
+        self.timer_due = -inf
+        self.wake_timer: Callable[[], object] = lambda: None
+        self._process = os.getpid()
+        self._flush_due = False
+        self._dispatching = False
+        self._sleepers: dict[Signal, None] = {}
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def refuse_if_forked(self) -> None:
+        if os.getpid() != self._process:
+            raise ConnectionClosedError(
+                None, "this client belongs to the parent process; connect again after a fork"
+            )
+
+    def deadline(self, timeout: float | None) -> float:
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"a timeout is a number of seconds, not {timeout!r}")
+        return inf if timeout is None else self.now() + timeout
+
+    # Calls
+
+    async def call(self, call: Call[T], deadline: float = inf) -> T:
+        """Without a deadline, a call fails once an outage has lasted for the session timeout."""
+        if deadline != inf:
+            await self.call_all((call,), deadline)
+            return call.result()
+        self.refuse_if_forked()
+        if call.writes:
+            await self.callers.stop_if_cancelled()
+        now = self.now()
+        self.machine.submit(call, now)
+        try:
+            self._send_when_best(now)
+            if not call.done:
+                await self.callers.wait(call)
+        except BaseException:
+            self._withdraw((call,))
+            raise
+        if call.error is not None:
+            raise call.error
+        return call.value
+
+    async def call_all(self, calls: Sequence[Call[Any]], deadline: float = inf) -> None:
+        """Pipeline `calls` and wait for them all. Each keeps its own result or error."""
+        self.refuse_if_forked()
+        await self.callers.stop_if_cancelled()
+        now, submit = self.now(), self.machine.submit
+        try:
+            for call in calls:
+                if deadline != inf:
+                    call.patient = True
+                submit(call, now)
+            self._send_when_best(now)
+            for call in reversed(calls):
+                if not call.done:
+                    await self.callers.wait(call, deadline)
+                    if not call.done:
+                        raise OperationTimeoutError(call.path)
+        except BaseException:
+            self._withdraw(calls)
+            raise
+
+    def _withdraw(self, calls: Sequence[Call[Any]]) -> None:
+        for call in calls:
+            call.wake = None
+            self.machine.withdraw(call)
+
+    def send(self, call: Call[T], then: Callable[[Call[T]], object] | None = None) -> Call[T]:
+        """Send a call that outlasts any outage, without waiting for it."""
+        call.patient = True
+        self.machine.submit(call, self.now())
+        if then is not None and not call.done:
+            call.wake = lambda: then(call)
+        self.flush_soon()
+        return call
+
+    def start(self, job: Job, then: Callable[[], object] | None = None) -> None:
+        def step() -> None:
+            for signal in job:
+                if not signal.done:
+                    signal.wake = step
+                    return
+            if then is not None:
+                then()
+
+        if not self.forked:
+            step()
+
+    def _send_when_best(self, now: float) -> None:
+        """At once on an idle connection. On a busy one, together with the rest of this loop turn."""
+        if self.machine.pipeline.sent and not self.callers.blocking:
+            self.flush_soon()
+        else:
+            self.flush(now)
+
+    def flush_soon(self) -> None:
+        if self._dispatching or self._flush_due or self.machine.state is State.CLOSED:
+            return
+        if self.callers.blocking:
+            self.flush(self.now())
+        else:
+            self._flush_due = True
+            self.loop.soon(self._flush_late)
+
+    def _flush_late(self) -> None:
+        self._flush_due = False
+        self.flush(self.now())
+
+    def flush(self, now: float) -> None:
+        if (data := self.machine.data_to_send(now)) and self.link is not None:
+            self.link.send(data)
+
+    def dispatch(self, now: float) -> None:
+        """Carry out the machine's effects. Only the client's loop does this."""
+        self._dispatching = True
+        try:
+            while effects := self.machine.take_effects():
+                for effect in effects:
+                    if type(effect) is Call:
+                        if effect.wake is not None:
+                            effect.fire()
+                    elif type(effect) is Notice:
+                        effect.watcher(effect.event)
+                    elif type(effect) is Lapse:
+                        effect.hold.lose(effect.reason)
+                    elif type(effect) is State:
+                        self._announce(effect)
+                    else:
+                        self.steer(effect)
+        finally:
+            self._dispatching = False
+        self.flush(now)
+
+    def _announce(self, state: State) -> None:
+        level = logging.WARNING if state is State.LOST else logging.INFO
+        where = self.machine.last_failure if state is State.SUSPENDED else self.machine.address
+        log.log(level, "session %#x is %s (%s)", self.machine.session_id, state, where)
+        for observer in list(self.observers):
+            observer(state)
+        if state is State.CLOSED:
+            for sleeper in list(self._sleepers):
+                sleeper.fire()
+        self.wake_timer()
+
+    # Waiting
+
+    async def wait(self, flag: Flag, deadline: float = inf) -> bool:
+        """Whether the flag was set before the deadline. Raises if the client closes first."""
+        self.refuse_if_forked()
+        if not flag.is_set and self.machine.state is not State.CLOSED:
+            waiter = Signal()
+            flag.waiters.append(waiter)
+            self._sleepers[waiter] = None
+            try:
+                await self.callers.wait(waiter, deadline)
+            finally:
+                flag.waiters.remove(waiter)
+                del self._sleepers[waiter]
+            if not waiter.done:
+                return False
+        if not flag.is_set and self.machine.state is State.CLOSED:
+            raise ConnectionClosedError
+        return True
+
+    def forget(self, watcher: Watcher) -> None:
+        self.machine.watches.forget(watcher)
+
+    def hold(self, hold: Hold) -> None:
+        self.machine.hold(hold)
+        if min(hold.until, self.machine.confirmation_due) < self.timer_due:
+            self.timer_due = -inf
+            self.loop.soon_from_any_thread(self.wake_timer)

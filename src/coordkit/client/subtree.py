@@ -1,0 +1,86 @@
+"""Whole subtrees, in pipelined steps and without recursion."""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from coordkit.client.requests import Guard, normal_path
+from coordkit.client.session import Session
+from coordkit.client.watches import child_of
+from coordkit.errors import BadVersionError, NoNodeError, NotEmptyError
+from coordkit.model import Stat
+
+STEP_NODES = 256
+DELETE_ATTEMPTS = 20
+
+
+class Znode(NamedTuple):
+    path: str
+    data: bytes
+    stat: Stat
+
+
+async def _children(session: Session, parents: list[str]) -> list[str]:
+    listings = [session.requests.get_children(parent) for parent in parents]
+    await session.call_all(listings)
+    return [
+        child_of(parent, name)
+        for parent, listing in zip(parents, listings, strict=True)
+        if not isinstance(listing.error, NoNodeError)
+        for name in sorted(listing.result())
+    ]
+
+
+async def walk(session: Session, root: str) -> AsyncIterator[Znode]:
+    root = normal_path(root)
+    stack = [root]
+    while stack:
+        paths = stack[: -STEP_NODES - 1 : -1]
+        del stack[-STEP_NODES:]
+        reads = [session.requests.get(path) for path in paths]
+        await session.call_all(reads)
+        nodes = [
+            Znode(path, *read.result())
+            for path, read in zip(paths, reads, strict=True)
+            if path == root or not isinstance(read.error, NoNodeError)
+        ]
+        for node in nodes:
+            yield node
+        stack += reversed(await _children(session, [node.path for node in nodes if node.stat.numChildren]))
+
+
+async def delete_tree(session: Session, root: str, version: int, guard: Guard | None) -> None:
+    """Like kazoo's, it is content if the root does not exist."""
+    requests, root = session.requests, normal_path(root)
+    if version != -1 and (stat := await session.call(requests.exists(root))) and stat.version != version:
+        raise BadVersionError(root)
+    for _ in range(DELETE_ATTEMPTS):
+        paths, listed = [root], 0
+        while step := paths[listed : listed + 4 * STEP_NODES]:
+            listed += len(step)
+            paths += [
+                path for path in await _children(session, step) if requests.server_path(path) != "/zookeeper"
+            ]
+        if requests.server_path(root) == "/":
+            del paths[0]  # it can be emptied, but not deleted
+        if await _delete_all(session, paths, root, version, guard):
+            return
+    raise NotEmptyError(root, "others keep creating nodes below it")
+
+
+async def _delete_all(
+    session: Session, paths: list[str], root: str, version: int, guard: Guard | None
+) -> bool:
+    requests, complete = session.requests, True
+    while step := paths[: -4 * STEP_NODES - 1 : -1]:
+        del paths[-len(step) :]
+        deletes = [
+            requests.guarded(requests.delete(path, version if path == root else -1).repeating(), guard)
+            for path in step
+        ]
+        await session.call_all(deletes)
+        for delete in deletes:
+            if isinstance(delete.error, NotEmptyError):
+                complete = False
+            elif not isinstance(delete.error, NoNodeError):
+                delete.result()
+    return complete

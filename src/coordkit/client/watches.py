@@ -1,0 +1,97 @@
+"""Which watchers wait on which paths. Paths here are the client's, without the chroot."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from coordkit.client.calls import EventType, Notice, State, WatchedEvent, Watcher
+from coordkit.wire.codes import Event
+
+# The order of the lists in a setWatches request.
+DATA: Final = 0
+EXIST: Final = 1
+CHILD: Final = 2
+PERSISTENT: Final = 3
+RECURSIVE: Final = 4
+
+_TRIGGERS: dict[int, tuple[EventType, tuple[int, ...]]] = {
+    Event.CREATED: (EventType.CREATED, (DATA, EXIST)),
+    Event.DATA_CHANGED: (EventType.CHANGED, (DATA, EXIST)),
+    Event.DELETED: (EventType.DELETED, (DATA, EXIST, CHILD)),
+    Event.CHILDREN_CHANGED: (EventType.CHILD, (CHILD,)),
+}
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def child_of(path: str, name: str) -> str:
+    return f"/{name}" if path == "/" else f"{path}/{name}"
+
+
+class Watches:
+    """Dicts stand in for sets, so that watchers are told in the order they came."""
+
+    def __init__(self) -> None:
+        self._tables: list[dict[str, dict[Watcher, None]]] = [{}, {}, {}, {}, {}]
+        self._places: dict[Watcher, dict[tuple[int, str], None]] = {}
+
+    def add(self, kind: int, path: str, watcher: Watcher) -> None:
+        self._tables[kind].setdefault(path, {})[watcher] = None
+        self._places.setdefault(watcher, {})[kind, path] = None
+
+    def has(self, kind: int, path: str) -> bool:
+        return path in self._tables[kind]
+
+    def forget(self, watcher: Watcher) -> None:
+        for kind, path in self._places.pop(watcher, ()):
+            watchers = self._tables[kind][path]
+            del watchers[watcher]
+            if not watchers:
+                del self._tables[kind][path]
+
+    def pop(self, kind: int, path: str) -> dict[Watcher, None]:
+        watchers = self._tables[kind].pop(path, {})
+        for watcher in watchers:
+            places = self._places[watcher]
+            del places[kind, path]
+            if not places:
+                del self._places[watcher]
+        return watchers
+
+    def trigger(self, code: int, path: str, state: State) -> list[Notice]:
+        if code not in _TRIGGERS:
+            return []
+        kind, one_shots = _TRIGGERS[code]
+        told: dict[Watcher, None] = {}
+        for one_shot in one_shots:
+            told |= self.pop(one_shot, path)
+        told |= self._tables[PERSISTENT].get(path, {})
+        if kind is not EventType.CHILD:
+            for watchers in self._recursive_over(path):
+                told |= watchers
+        event = WatchedEvent(kind, state, path)
+        return [Notice(watcher, event) for watcher in told]
+
+    def _recursive_over(self, path: str) -> Iterator[dict[Watcher, None]]:
+        recursive = self._tables[RECURSIVE]
+        while recursive:
+            if path in recursive:
+                yield recursive[path]
+            if path == "/":
+                return
+            path = parent_of(path)
+
+    def listed(self, only: str | None = None) -> Iterator[tuple[int, str]]:
+        """Every watch, or those on one path. The lasting kinds come last."""
+        for kind, table in enumerate(self._tables):
+            yield from ((kind, path) for path in (table if only is None else table.keys() & {only}))
+
+    def gap_notices(self, state: State, only: str | None = None) -> list[Notice]:
+        """A server replays nothing for a lasting watch that is set again, so its watchers must re-read."""
+        return [
+            Notice(watcher, WatchedEvent(EventType.NONE, state, path))
+            for kind, path in self.listed(only)
+            if kind >= PERSISTENT
+            for watcher in self._tables[kind][path]
+        ]
