@@ -11,7 +11,7 @@ bit mask of messages.
 
 import copy
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
 from functools import reduce
 from operator import or_
@@ -102,17 +102,14 @@ class _Explorer:
     def run(self) -> Exploration:
         starts = [step for name in self._cast.names if (step := self._boot(name, (), name))]
         first = tuple(step.local for step in starts), sum(step.sent for step in starts)
-        networks_seen = defaultdict(list, {first[0]: [first[1]]})
-        frontier, states = deque([first]), 0
+        seen, frontier = {first}, deque([first])
         while frontier:
-            states += 1
-            for numbers, network in self._visit(*frontier.popleft()):
-                # The same nodes with more messages in flight can do all that this state can.
-                if not any(network | seen == seen for seen in networks_seen[numbers]):
-                    networks_seen[numbers].append(network)
-                    frontier.append((numbers, network))
+            for successor in self._visit(*frontier.popleft()):
+                if successor not in seen:
+                    seen.add(successor)
+                    frontier.append(successor)
         chosen = {value for referee in self._referees.values() for value in referee.chosen.values()}
-        return Exploration(states, chosen)
+        return Exploration(len(seen), chosen)
 
     def _visit(self, numbers: tuple[int, ...], network: int) -> list[tuple[tuple[int, ...], int]]:
         """Check a state, and return the states that follow it."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from random import Random
 
 from attrs import define, field, frozen
 
@@ -22,6 +23,8 @@ class Faults:
     delay: float = 0.0
     duplicate_delay: float = 0.0
     sync_time: float = 0.0
+    crash_in_sync: float = 0.0  # The chance that a node goes down and up again while it syncs.
+    accept_delay: float = 0.0  # Added in full to every Accept, as for a large value.
 
 
 @define
@@ -105,10 +108,16 @@ class Simulation:
         if effects.save:
             sync_time = self.faults.sync_time * self._random()
             host.synced_at = max(host.synced_at, self.scheduler.now + sync_time)
+            if self._random() < self.faults.crash_in_sync:
+                self.scheduler.call_later(sync_time / 2, self._bounce, name)
         if effects.save or host.unsynced:
             host.unsynced.append((self.scheduler.call_at(host.synced_at, self._synced, name, host), effects))
         elif effects.send:
             self._send(name, effects)
+
+    def _bounce(self, name: str) -> None:
+        self.crash(name)
+        self.begin(name, f"{name} bounced {len(self.proposed)}")
 
     def _ring(self, name: str, host: _Host, alarm_at: float) -> None:
         if host is self._hosts[name] and host.node is not None and alarm_at == host.alarm_at:
@@ -122,13 +131,13 @@ class Simulation:
 
     def _send(self, sender: str, effects: Effects) -> None:
         faults, random, call_at = self.faults, self._random, self.scheduler.call_at
-        arrival = self.scheduler.now + LATENCY
         if effects.send and isinstance(first := effects.send[0][1], m.Accepted):
             self.referee.hear(sender, first.vote)
         for receiver, message in effects.send:
             if random() < faults.loss or (sender, receiver) in self.cut:
                 self.trace.drop(sender, receiver, message)
                 continue
+            arrival = self.scheduler.now + LATENCY + (faults.accept_delay if type(message) is m.Accept else 0)
             call_at(arrival + faults.delay * random(), self._deliver, sender, receiver, message)
             if random() < faults.duplication:
                 call_at(arrival + faults.duplicate_delay * random(), self._deliver, sender, receiver, message)
@@ -181,7 +190,7 @@ _RECOVERY_TIME = 2000 * LATENCY
 
 def run_with_faults(variant: Variant, seed: int, *, record: bool = False) -> Simulation:
     """Check safety through a storm of faults drawn from `seed`, then progress once the storm is over."""
-    rng = Scheduler(seed).rng
+    rng = Random(seed)
     cast = Cast.of(
         variant,
         acceptors=rng.choice((3, 4, 5) if variant == "fast" else (3, 3, 3, 4, 5)),
@@ -194,18 +203,29 @@ def run_with_faults(variant: Variant, seed: int, *, record: bool = False) -> Sim
         delay=rng.uniform(0, 3 * LATENCY),
         duplicate_delay=rng.uniform(0, 20 * LATENCY),
         sync_time=rng.uniform(0, 2 * LATENCY),
+        crash_in_sync=rng.choice((0, 0.05, 0.2)),
     )
+    try:
+        _weather_storm(sim)
+    except AssertionError as error:
+        error.add_note(f"Replay with run_with_faults({variant!r}, {seed}).")
+        raise
+    return sim
+
+
+def _weather_storm(sim: Simulation) -> None:
     _schedule_storm(sim)
     sim.scheduler.run_for(_STORM_TIME)
     sim.faults = Faults(delay=LATENCY / 10)
-    for name in cast.names:
+    sim.cut.clear()
+    sim.scheduler.run_for(LATENCY)  # Let the last crashes in mid-sync happen.
+    for name in sim.cast.names:
         if sim.node(name) is None:
             sim.begin(name, f"{name} at last")
     finished = _await_progress(sim)
     sim.inspect()
     if not finished:
-        raise AssertionError(f"{variant} Paxos, seed {seed}: no decision after the faults stopped")
-    return sim
+        raise AssertionError("no decision after the faults stopped")
 
 
 def _schedule_storm(sim: Simulation) -> None:
@@ -216,12 +236,25 @@ def _schedule_storm(sim: Simulation) -> None:
         name, down_at = rng.choice(sim.cast.names), rng.uniform(0, _STORM_TIME * 0.75)
         call_at(down_at, sim.crash, name)
         call_at(down_at + rng.expovariate(1 / LATENCY), sim.begin, name, f"{name} again {number}")
+    if rng.random() < 0.7:
+        for step in range(rng.randint(4, 12)):
+            call_at(step * _STORM_TIME / 12, _shuffle_links, sim)
     if sim.cast.variant == "multi":
         for number in range(3):
             call_at(
                 rng.uniform(0, _STORM_TIME), sim.submit, rng.choice(config.proposers), f"command {number}"
             )
             call_at(rng.uniform(0, _STORM_TIME * 0.75), sim.campaign, rng.choice(config.proposers))
+
+
+def _shuffle_links(sim: Simulation) -> None:
+    """Leave each proposer a bare majority of its own, so that rivals act on different votes."""
+    rng, config = sim.scheduler.rng, sim.cast.config
+    sim.cut.clear()
+    for proposer in config.proposers:
+        for acceptor in rng.sample(config.acceptors, len(config.acceptors) - config.majority):
+            sim.cut |= {(proposer, acceptor), (acceptor, proposer)}
+        sim.cut |= {(proposer, other) for other in config.proposers if rng.random() < 0.5}
 
 
 def _await_progress(sim: Simulation) -> bool:
