@@ -1,0 +1,89 @@
+"""Fast leader election.
+
+A LOOKING member votes for the best candidate that it hears: highest epoch, then last zxid, then
+id. The vote is worked out afresh from the peers' statuses, so a candidate that disappears loses
+its votes without any rounds to count. A candidate with a quorum starts to lead, and the others
+follow whoever leads. The election is only a good guess; discovery makes it safe.
+"""
+
+from typing import TYPE_CHECKING
+
+from coordkit.zab.messages import NOBODY, State, Status
+from coordkit.zab.role import Role, can_decide
+
+if TYPE_CHECKING:
+    from coordkit.zab.peer import Peer
+
+
+def rank(member: int, status: Status) -> tuple[int, int, int]:
+    return status.current_epoch, status.last_zxid, member
+
+
+class Election(Role):
+    def __init__(self, peer: "Peer", successor: int = NOBODY) -> None:
+        super().__init__(peer)
+        self._successor = successor
+        self._successor_deadline = peer.now + peer.timing.silence
+        self._quorum_since: float | None = None
+        self._warned = False
+
+    def start(self) -> None:
+        self.peer.mesh.poll_all()
+
+    def on_heartbeat(self) -> None:
+        self.peer.mesh.poll_all()
+
+    def flush(self) -> None:
+        peer = self.peer
+        statuses = peer.trusted_statuses()
+        leaders = [member for member, status in statuses.items() if status.state == State.LEADING]
+        if peer.disk_stalled:
+            self.vote = NOBODY
+        elif leaders:
+            peer.follow(max(leaders, key=lambda m: (statuses[m].established, rank(m, statuses[m]))))
+            return
+        else:
+            self.vote = self._successor if self._awaits_successor() else self._best_candidate(statuses)
+        peer.mesh.publish()
+        if self.vote == peer.id:
+            self._count_votes()
+        else:
+            self._quorum_since = None
+
+    def _awaits_successor(self) -> bool:
+        contact = self.peer.mesh.contacts.get(self._successor)
+        return contact is not None and not contact.gone and self.peer.now < self._successor_deadline
+
+    def _best_candidate(self, statuses: dict[int, Status]) -> int:
+        own = self.peer.status()
+        ranks = [
+            rank(member, status)
+            for member, status in {**statuses, self.peer.id: own}.items()
+            if status.state == State.LOOKING and status.can_lead
+        ]
+        best = max(ranks, default=None)
+        return best[2] if best and best[:2] >= (own.current_epoch, own.last_zxid) else NOBODY
+
+    def _count_votes(self) -> None:
+        peer, membership = self.peer, self.history.membership
+        supporters = {
+            member: status.current_epoch
+            for member, status in peer.mesh.statuses().items()
+            if status.state == State.LOOKING and status.vote == peer.id
+        }
+        supporters[peer.id] = self.history.current_epoch
+        if not can_decide(membership, supporters):
+            self._quorum_since = None
+            if membership.is_quorum(supporters) and not self._warned and self.history.founded:
+                self._warned = True
+                peer.application.report("a majority is up, but an empty member's vote needs every voter")
+            return
+        if self._quorum_since is None:
+            self._quorum_since = peer.now
+        contacts = peer.mesh.contacts
+        undecided = [m for m in membership.voters if m not in supporters and not contacts[m].gone]
+        deadline = self._quorum_since + peer.timing.grace
+        if undecided and peer.now < deadline:
+            peer.wake_at(deadline)
+        else:
+            peer.lead(f"elected by {sorted(supporters)}")

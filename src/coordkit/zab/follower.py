@@ -1,0 +1,181 @@
+"""Following or observing: promise the epoch, take over the leader's history, then log what it sends.
+
+    Join -> NewEpoch -> AckEpoch -> Diff | Trunc | Snap, entries -> NewLeader -> AckNewLeader -> UpToDate
+
+Each acknowledgement waits for the disk, and the disk works in order. So the history is durable
+before the epoch that vouches for it, and that epoch before AckNewLeader.
+"""
+
+import enum
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from coordkit.errors import ProtocolError
+from coordkit.model import epoch_of
+from coordkit.zab import messages as m
+from coordkit.zab.history import weight
+from coordkit.zab.membership import Membership
+from coordkit.zab.ports import BeginSnapshot, FinishSnapshot, Restorer, SnapshotChunk
+from coordkit.zab.role import Role
+
+if TYPE_CHECKING:
+    from coordkit.zab.peer import Peer
+
+
+class Phase(enum.IntEnum):
+    JOINING = enum.auto()
+    PROMISED = enum.auto()
+    RESTORING = enum.auto()
+    CATCHING_UP = enum.auto()
+    SYNCED = enum.auto()
+
+
+_RECEIVING = (Phase.CATCHING_UP, Phase.SYNCED)
+
+
+class Follower(Role):
+    def __init__(self, peer: "Peer", leader: int, link: int) -> None:
+        super().__init__(peer)
+        self.vote = leader
+        self.link = link
+        self.phase = Phase.JOINING
+        self.synced_by = ""  # DIFF, TRUNC or SNAP
+        self._heard_at = peer.now
+        self._restoring: tuple[Restorer, int, Membership] | None = None
+        self._received_bytes = 0
+        self._acknowledged_bytes = 0
+        self._logged = 0
+        self._commit_once_logged = 0
+        self._serve_at: int | None = None
+
+    @property
+    def state(self) -> m.State:  # type: ignore[override]
+        return m.State.FOLLOWING if self.peer.id in self.history.membership.voters else m.State.OBSERVING
+
+    def start(self) -> None:
+        history = self.history
+        epochs = history.accepted_epoch, history.current_epoch
+        self._send(m.Join(*epochs, history.last_zxid, history.membership.ensemble_id, history.founded))
+
+    def stop(self) -> None:
+        self.peer.hang_up(self.link, "no longer following")
+
+    def _send(self, message: m.Message) -> None:
+        self.peer.network.send(self.link, message)
+
+    def submit(self, writes: int, payload: bytes) -> None:
+        self._send(m.Forward(writes, payload))
+
+    def link_closed(self, link: int, reason: str) -> None:
+        if link == self.link:
+            self.peer.look(f"lost leader {self.vote}: {reason}")
+
+    def on_heartbeat(self) -> None:
+        if self.peer.now - self._heard_at > self.peer.timing.silence:
+            self.peer.look(f"leader {self.vote} has gone silent")
+
+    def receive(self, link: int, message: m.Message) -> None:
+        phases, handler = self._HANDLERS.get(type(message), ((), None))
+        if link != self.link or handler is None or self.phase not in phases:
+            raise ProtocolError(f"an unexpected {type(message).__name__}")
+        self._heard_at = self.peer.now
+        handler(self, message)
+
+    def _on_new_epoch(self, message: m.NewEpoch) -> None:
+        if not max(self.history.accepted_epoch, 1) <= message.epoch < 2**31:
+            raise ProtocolError(f"it offers epoch {message.epoch}, after {self.history.accepted_epoch}")
+        self.phase = Phase.PROMISED
+        self.history.save_epochs(message.epoch, self.history.current_epoch)
+        self.history.once_durable(partial(self._send, m.AckEpoch()))
+
+    def _on_diff(self, message: m.Diff) -> None:
+        self.phase, self.synced_by = Phase.CATCHING_UP, "DIFF"
+
+    def _on_trunc(self, message: m.Trunc) -> None:
+        self.history.truncate(message.zxid)
+        self.phase, self.synced_by = Phase.CATCHING_UP, "TRUNC"
+
+    def _on_snap(self, message: m.Snap) -> None:
+        if message.zxid <= self.history.committed:
+            raise ProtocolError("it offers a snapshot from before what is committed")
+        membership = Membership.decode(message.membership)
+        self.phase, self.synced_by = Phase.RESTORING, "SNAP"
+        self._restoring = self.peer.application.restorer(), message.zxid, membership
+        self.peer.compactor.abandon()
+        self.history.write(BeginSnapshot(message.zxid, message.membership, None))
+
+    def _on_snap_chunk(self, message: m.SnapChunk) -> None:
+        assert self._restoring
+        self._restoring[0].feed(message.data)
+        self._received_bytes += len(message.data)
+        self.history.write(SnapshotChunk(message.data))
+
+    def _on_snap_end(self, message: m.SnapEnd) -> None:
+        assert self._restoring
+        (restorer, zxid, membership), self._restoring = self._restoring, None
+        restorer.install(zxid, membership)
+        self.history.reset(zxid, membership)
+        self.history.write(FinishSnapshot())
+        self.phase = Phase.CATCHING_UP
+
+    def _on_entry(self, entry: m.Entry) -> None:
+        if epoch_of(entry.zxid) > self.history.accepted_epoch:
+            raise ProtocolError(f"entry {entry.zxid:#x} is from an epoch that was never offered")
+        self.history.append(entry)
+        self._received_bytes += weight(entry)
+
+    def _on_new_leader(self, message: m.NewLeader) -> None:
+        self.phase = Phase.SYNCED
+        self.history.save_epochs(self.history.accepted_epoch, self.history.accepted_epoch)
+        self.history.once_durable(partial(self._send, m.AckNewLeader()))
+        self._acknowledge()
+
+    def _on_up_to_date(self, message: m.UpToDate) -> None:
+        self._serve_at = message.zxid
+
+    def _on_commit(self, message: m.Commit) -> None:
+        self._commit_once_logged = message.once_logged
+        self.history.commit(max(message.zxid, min(message.once_logged, self._logged)))
+
+    def _on_ping(self, message: m.Ping) -> None:
+        self._send(m.Pong(self.peer.application.note_for_leader()))
+
+    def _on_hand_over(self, message: m.HandOver) -> None:
+        if message.successor == self.peer.id and self.peer.can_lead():
+            self.peer.lead(f"leader {self.vote} handed over")
+        else:
+            successor = m.NOBODY if message.successor == self.peer.id else message.successor
+            self.peer.look(f"leader {self.vote} hands over to {message.successor}", successor)
+
+    def flush(self) -> None:
+        if self._received_bytes != self._acknowledged_bytes:
+            self._acknowledge()
+        if not self.serving and self._serve_at is not None and self.history.committed >= self._serve_at:
+            self.peer.start_serving(f"leader {self.vote}, synced by {self.synced_by}")
+
+    def _acknowledge(self) -> None:
+        self._acknowledged_bytes = self._received_bytes
+        zxid = self.history.last_zxid if self.phase in _RECEIVING else 0
+        self.history.once_durable(partial(self._on_logged, zxid, self._received_bytes))
+
+    def _on_logged(self, zxid: int, received_bytes: int) -> None:
+        self._logged = zxid
+        self._send(m.Ack(zxid, received_bytes))
+        if self._commit_once_logged > self.history.committed:
+            self.history.commit(min(self._commit_once_logged, zxid))
+
+    _HANDLERS: ClassVar[dict[type, tuple[tuple[Phase, ...], Callable[[Any, Any], None] | None]]] = {
+        m.NewEpoch: ((Phase.JOINING,), _on_new_epoch),
+        m.Diff: ((Phase.PROMISED,), _on_diff),
+        m.Trunc: ((Phase.PROMISED,), _on_trunc),
+        m.Snap: ((Phase.PROMISED,), _on_snap),
+        m.SnapChunk: ((Phase.RESTORING,), _on_snap_chunk),
+        m.SnapEnd: ((Phase.RESTORING,), _on_snap_end),
+        m.Entry: (_RECEIVING, _on_entry),
+        m.Commit: (_RECEIVING, _on_commit),
+        m.NewLeader: ((Phase.CATCHING_UP,), _on_new_leader),
+        m.UpToDate: ((Phase.SYNCED,), _on_up_to_date),
+        m.Ping: (tuple(Phase), _on_ping),
+        m.HandOver: (tuple(Phase), _on_hand_over),
+    }

@@ -1,0 +1,171 @@
+"""A member's epochs and log as they stand in memory, and the disk writes that make them durable.
+
+Memory runs ahead of the disk. Whoever promises something to a peer waits with `once_durable`.
+Only committed entries are applied, so truncation never touches the application's state.
+"""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+
+from coordkit.errors import ProtocolError
+from coordkit.zab.membership import Membership
+from coordkit.zab.messages import Entry
+from coordkit.zab.ports import Application, DiskWrite, Epochs, Recovered, Truncate
+
+ENTRY_OVERHEAD_BYTES = 256
+MAX_RETAINED_BYTES = 128 << 20  # for learners that lag; beyond it they start again from a snapshot
+
+
+def weight(entry: Entry) -> int:
+    return len(entry.payload) + ENTRY_OVERHEAD_BYTES
+
+
+class History:
+    def __init__(self, application: Application, initial: Membership, cache_bytes: int) -> None:
+        self._application = application
+        self._cache_bytes = cache_bytes
+        self.accepted_epoch = 0  # promised to a leader
+        self.current_epoch = 0  # of the last leader whose history this log holds; 0 means "empty"
+        self.first_zxid = 0  # the entries in memory come after this
+        self.last_zxid = 0
+        self.committed = 0
+        self.applied_bytes = 0
+        self.applied_writes = 0
+        self.committed_membership = initial
+        self.membership = initial  # the latest in the log, which is the one in force
+        self._pending_memberships: dict[int, Membership] = {}
+        self._entries: list[Entry] = []
+        self._zxids: list[int] = []
+        self._applied_count = 0
+        self._held_bytes = 0
+
+        self.writes: list[DiskWrite] = []
+        self.writes_issued = 0
+        self.writes_done = 0
+        self._waiters: deque[tuple[int, Callable[[], None]]] = deque()
+
+    def recover(self, recovered: Recovered) -> None:
+        self.accepted_epoch, self.current_epoch = recovered.epochs
+        if recovered.membership is not None:
+            restorer = self._application.restorer()
+            for chunk in recovered.chunks:
+                restorer.feed(chunk)
+            restorer.install(recovered.snapshot_zxid, recovered.membership)
+            self.reset(recovered.snapshot_zxid, recovered.membership)
+        for entry in recovered.entries:
+            self._remember(entry)
+        self.commit(recovered.committed)
+        self.trim(self.committed)
+
+    @property
+    def founded(self) -> bool:
+        return self.committed_membership.ensemble_id != 0
+
+    @property
+    def membership_settled(self) -> bool:
+        return not self._pending_memberships and not self.membership.is_joint
+
+    # The disk
+
+    def write(self, write: DiskWrite) -> None:
+        self.writes.append(write)
+        self.writes_issued += 1
+
+    def once_durable(self, action: Callable[[], None]) -> None:
+        """Run `action` when everything written so far is on disk, unless the role ends first."""
+        if self.writes_done == self.writes_issued:
+            action()
+        else:
+            self._waiters.append((self.writes_issued, action))
+
+    def forget_waiters(self) -> None:
+        self._waiters.clear()
+
+    def disk_done(self, count: int) -> None:
+        self.writes_done += count
+        waiters = self._waiters
+        while waiters and waiters[0][0] <= self.writes_done:
+            waiters.popleft()[1]()
+
+    def save_epochs(self, accepted: int, current: int) -> None:
+        if (accepted, current) != (self.accepted_epoch, self.current_epoch):
+            self.accepted_epoch, self.current_epoch = accepted, current
+            self.write(Epochs(accepted, current))
+
+    # The log
+
+    def append(self, entry: Entry) -> None:
+        self._remember(entry)
+        self.write(entry)
+
+    def _remember(self, entry: Entry) -> None:
+        if entry.previous != self.last_zxid or entry.zxid <= entry.previous:
+            raise ProtocolError(f"entry {entry.zxid:#x} does not follow {self.last_zxid:#x}")
+        if entry.is_membership:
+            self.membership = self._pending_memberships[entry.zxid] = Membership.decode(entry.payload)
+        self._entries.append(entry)
+        self._zxids.append(entry.zxid)
+        self._held_bytes += weight(entry)
+        self.last_zxid = entry.zxid
+
+    def truncate(self, zxid: int) -> None:
+        if zxid < self.committed or self.boundary_at(zxid) != zxid:
+            raise ProtocolError(f"cannot truncate to {zxid:#x}; {self.committed:#x} is committed")
+        keep = bisect_right(self._zxids, zxid)
+        for entry in self._entries[keep:]:
+            self._held_bytes -= weight(entry)
+            self._pending_memberships.pop(entry.zxid, None)
+        del self._entries[keep:], self._zxids[keep:]
+        self.membership = next(reversed(self._pending_memberships.values()), self.committed_membership)
+        self.last_zxid = zxid
+        self.write(Truncate(zxid))
+
+    def reset(self, zxid: int, membership: Membership) -> None:
+        """Start again from a snapshot."""
+        self.first_zxid = self.last_zxid = self.committed = zxid
+        self.membership = self.committed_membership = membership
+        self._pending_memberships.clear()
+        self._entries, self._zxids = [], []
+        self._applied_count = self._held_bytes = self.applied_bytes = self.applied_writes = 0
+
+    def commit(self, zxid: int) -> None:
+        entries = self._entries
+        while self._applied_count < len(entries) and (entry := entries[self._applied_count]).zxid <= zxid:
+            self._applied_count += 1
+            self.committed = entry.zxid
+            self.applied_bytes += len(entry.payload)
+            if entry.is_membership:
+                self.committed_membership = self._pending_memberships.pop(entry.zxid)
+                self._application.apply_membership(entry.zxid, self.committed_membership)
+            else:
+                self.applied_writes += entry.zxid - entry.previous
+                self._application.apply(entry)
+
+    def boundary_at(self, zxid: int) -> int:
+        """The end of the last entry that is not after `zxid`."""
+        index = bisect_right(self._zxids, zxid)
+        return self._zxids[index - 1] if index else self.first_zxid
+
+    def entry_after(self, zxid: int) -> Entry:
+        return self._entries[bisect_right(self._zxids, zxid)]
+
+    def uncommitted(self) -> tuple[Entry, ...]:
+        return tuple(self._entries[self._applied_count :])
+
+    @property
+    def overfull(self) -> bool:
+        return 4 * self._held_bytes > 5 * self._cache_bytes
+
+    def trim(self, needed_after: int) -> None:
+        """Forget old applied entries, sparing those after `needed_after` while memory allows."""
+        count = 0
+        while count < self._applied_count and self._held_bytes > self._cache_bytes:
+            entry = self._entries[count]
+            if entry.zxid > needed_after and self._held_bytes <= MAX_RETAINED_BYTES:
+                break
+            self._held_bytes -= weight(entry)
+            self.first_zxid = entry.zxid
+            count += 1
+        del self._entries[:count], self._zxids[:count]
+        self._applied_count -= count

@@ -1,0 +1,348 @@
+"""Leading: discovery, synchronisation, and then broadcast.
+
+Discovery picks an epoch above any that a quorum has accepted, and checks that nobody in the quorum
+has a better history. Synchronisation copies this member's history to a quorum, which commits it.
+Only then does the leader propose. Its first entry restates the membership.
+"""
+
+import enum
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from coordkit.errors import ProtocolError
+from coordkit.model import counter_of, make_zxid
+from coordkit.zab import messages as m
+from coordkit.zab.election import rank
+from coordkit.zab.history import weight
+from coordkit.zab.learner import WINDOW_BYTES, Learner, Stage
+from coordkit.zab.membership import Membership, Server
+from coordkit.zab.role import Role, can_decide
+
+if TYPE_CHECKING:
+    from coordkit.zab.peer import Peer
+
+FIRST_COUNTER = 1
+LAST_COUNTER = 0xFFFFFFFF
+MAX_WRITES_PER_SUBMISSION = 1 << 20
+BATCH_BYTES = 256 << 10
+
+
+class Phase(enum.IntEnum):
+    GATHERING = enum.auto()
+    DISCOVERY = enum.auto()
+    SYNCHRONISATION = enum.auto()
+    BROADCAST = enum.auto()
+
+
+class Leader(Role):
+    state = m.State.LEADING
+
+    def __init__(self, peer: "Peer", reason: str) -> None:
+        super().__init__(peer)
+        self.vote = peer.id
+        self.phase = Phase.GATHERING
+        self.epoch = 0
+        self.learners: dict[int, Learner] = {}  # by link
+        self._reason = reason
+        self._epoch_at_start = self.history.current_epoch
+        self._progress_at = peer.now
+        self._own_step_durable = False
+        self._unsettled = True  # something besides proposals and acks needs attention
+        self._submissions: deque[tuple[int | None, int, bytes]] = deque()  # link, writes, payload
+        self._in_sync: list[int] = []
+        self._partners: frozenset[int] = frozenset()  # those who make a quorum with the leader alone
+        self._logged = self._opening_zxid = 0
+        self._proposed_bytes = self._logged_bytes = 0
+        self._acks_changed = False
+        self._successor: Learner | None = None
+        self._hand_over_deadline = 0.0
+
+    def stop(self) -> None:
+        for link in list(self.learners):
+            self.peer.hang_up(link, "no longer leading")
+
+    # Messages
+
+    def receive(self, link: int, message: m.Message) -> None:
+        learner = self.learners.get(link)
+        if learner is None:
+            if not isinstance(message, m.Join) or link not in self.peer.mesh.visitors:
+                raise ProtocolError(f"an unexpected {type(message).__name__}")
+            self._on_join(link, message)
+            return
+        learner.heard_at = self.peer.now
+        match message:
+            case m.Ack(zxid, received_bytes) if zxid <= learner.sent and received_bytes <= learner.sent_bytes:
+                learner.logged, learner.logged_bytes = zxid, received_bytes
+                self._progress_at = self.peer.now
+                self._acks_changed = True
+            case m.Forward(writes, payload) if (
+                learner.stage is Stage.UP_TO_DATE and 0 < writes <= MAX_WRITES_PER_SUBMISSION
+            ):
+                self._submissions.append((link, writes, payload))
+            case m.Pong(note):
+                self.peer.application.note_from_follower(note)
+            case m.AckEpoch() if learner.stage is Stage.OFFERED_EPOCH:
+                learner.stage, self._unsettled = Stage.PROMISED, True
+            case m.AckNewLeader() if learner.stage is Stage.OFFERED_LEADERSHIP:
+                learner.stage, self._unsettled = Stage.SYNCED, True
+            case _:
+                raise ProtocolError(f"an unexpected {type(message).__name__}")
+
+    def _on_join(self, link: int, join: m.Join) -> None:
+        peer, history = self.peer, self.history
+        member = peer.mesh.visitors[link].id
+        assert member is not None
+        if join.founded and join.ensemble_id != history.membership.ensemble_id:
+            raise ProtocolError(f"member {member} belongs to another ensemble")
+        if not 0 <= join.current_epoch <= join.accepted_epoch < 2**31 - 1:
+            raise ProtocolError(f"member {member} has impossible epochs")
+        self.learners[link] = learner = Learner(peer, link, member, join)
+        self._unsettled = True
+        if self.epoch and join.accepted_epoch > self.epoch:
+            peer.look(f"member {member} has accepted the later epoch {join.accepted_epoch}")
+        elif not self.established and member in history.membership.voters and self._is_behind(join):
+            peer.look(f"member {member} has a later history")
+        elif self.phase is Phase.GATHERING or join.current_epoch:
+            learner.admit_at = 0
+
+    def _is_behind(self, join: m.Join) -> bool:
+        return (join.current_epoch, join.last_zxid) > (self._epoch_at_start, self.history.last_zxid)
+
+    def link_closed(self, link: int, reason: str) -> None:
+        if learner := self.learners.pop(link, None):
+            # The member submits these again, and must not find them proposed after its new sync.
+            self._submissions = deque(item for item in self._submissions if item[0] != link)
+            self._unsettled = True
+            if learner is self._successor:
+                self._successor = None
+
+    def statuses_changed(self) -> None:
+        if self.established:
+            return
+        own = self._epoch_at_start, self.history.last_zxid, self.peer.id
+        for member, status in self.peer.trusted_statuses().items():
+            if status.state == m.State.LEADING and (
+                status.current_epoch >= self.history.accepted_epoch
+                if status.established
+                else self.phase is Phase.GATHERING and rank(member, status) > own
+            ):
+                self.peer.look(f"member {member} leads")
+                return
+
+    def on_heartbeat(self) -> None:
+        peer, timing = self.peer, self.peer.timing
+        for learner in list(self.learners.values()):
+            if peer.now - learner.heard_at > timing.silence:
+                peer.hang_up(learner.link, "it has gone silent")
+            else:
+                learner.send(m.Ping())
+        if self._successor and peer.now > self._hand_over_deadline:
+            peer.application.report(
+                f"member {self._successor.id} did not catch up to take over", warning=True
+            )
+            self._successor = None
+        self._unsettled = True
+        limit = timing.silence if self.phase is Phase.GATHERING else timing.patience
+        if not self.established and peer.now - self._progress_at > limit:
+            peer.look(f"no quorum completed {self.phase.name.lower()}")
+
+    # Discovery and synchronisation
+
+    def _reached(self, stage: Stage) -> list[Learner]:
+        return [learner for learner in self.learners.values() if learner.stage >= stage]
+
+    def _can_decide(self, learners: Iterable[Learner]) -> bool:
+        # One that had accepted this epoch before may have promised it to a rival.
+        repeats_count = self.phase is not Phase.DISCOVERY
+        epochs = {
+            learner.id: learner.join.current_epoch
+            for learner in learners
+            if learner.admit_at == 0 and (repeats_count or learner.join.accepted_epoch < self.epoch)
+        }
+        return can_decide(self.history.membership, {**epochs, self.peer.id: self._epoch_at_start})
+
+    def _enter(self, phase: Phase, current_epoch: int) -> None:
+        self.phase, self._progress_at, self._own_step_durable = phase, self.peer.now, False
+        self.history.save_epochs(self.epoch, current_epoch)
+        self.history.once_durable(self._on_own_step_durable)
+
+    def _on_own_step_durable(self) -> None:
+        self._own_step_durable = self._unsettled = True
+
+    def _advance_phase(self) -> None:
+        peer, history = self.peer, self.history
+        if not self._can_decide(self.learners.values()):
+            if self.phase is not Phase.GATHERING:
+                peer.look(f"lost the quorum during {self.phase.name.lower()}")
+        elif self.phase is Phase.GATHERING:
+            accepted = [learner.join.accepted_epoch for learner in self.learners.values()]
+            self.epoch = max([history.accepted_epoch, *accepted]) + 1
+            self._enter(Phase.DISCOVERY, history.current_epoch)
+        elif not self._own_step_durable:
+            pass
+        elif self.phase is Phase.DISCOVERY and self._can_decide(self._reached(Stage.PROMISED)):
+            self._enter(Phase.SYNCHRONISATION, self.epoch)
+        elif self.phase is Phase.SYNCHRONISATION and self._can_decide(self._reached(Stage.SYNCED)):
+            self.phase, self.established = Phase.BROADCAST, True
+            history.commit(history.last_zxid)
+            self._opening_zxid = make_zxid(self.epoch, FIRST_COUNTER)
+            ensemble_id = history.membership.ensemble_id or peer.new_ensemble_id
+            self._propose_membership(Membership(history.membership.servers, ensemble_id), self._opening_zxid)
+            peer.mesh.publish()
+
+    def _advance_learner(self, learner: Learner) -> None:
+        history = self.history
+        if learner.admit_at is None and self.established and self._has_room(1):
+            # An empty member may have helped to elect a later leader before it was wiped. It gets
+            # nothing until a quorum without it has shown that this leader is still the latest.
+            learner.admit_at = history.last_zxid + 1
+            self._propose(learner.admit_at, b"")
+        if learner.stage is Stage.JOINED and self.epoch:
+            if learner.admit_at is not None and learner.admit_at <= history.committed:
+                learner.stage = Stage.OFFERED_EPOCH
+                learner.send(m.NewEpoch(self.epoch))
+        elif learner.stage is Stage.PROMISED and self.phase >= Phase.SYNCHRONISATION:
+            learner.begin_sync()
+        elif learner.stage is Stage.SYNCED and self.established:
+            learner.stage = Stage.UP_TO_DATE
+            learner.send(m.UpToDate(history.last_zxid))
+
+    def _settle(self) -> None:
+        peer, history = self.peer, self.history
+        self._unsettled = False
+        if not self.established:
+            self._advance_phase()
+        for learner in list(self.learners.values()):
+            if peer.role is self:
+                self._advance_learner(learner)
+        if peer.role is not self or not self.established:
+            return
+        self._in_sync = [peer.id, *(learner.id for learner in self._reached(Stage.SYNCED))]
+        self._acks_changed = True
+        membership = history.membership
+        if not membership.is_quorum(self._in_sync):
+            peer.look(f"only {sorted(self._in_sync)} are in touch, which is no quorum")
+            return
+        partners = self._in_sync[1:] if history.membership_settled else []
+        self._partners = frozenset(p for p in partners if membership.is_quorum((peer.id, p)))
+        if not self.serving and history.committed >= self._opening_zxid:
+            peer.start_serving(self._reason)
+        if history.committed_membership is membership and membership.is_joint and self._has_room(1):
+            self._propose_membership(Membership(membership.servers, membership.ensemble_id))
+        elif history.membership_settled and (peer.retiring or peer.id not in membership.voters):
+            self.hand_over()
+
+    # Broadcast
+
+    def submit(self, writes: int, payload: bytes) -> None:
+        self._submissions.append((None, writes, payload))
+
+    def reconfigure(self, servers: dict[int, Server]) -> None:
+        """Start a change of membership, unless one is under way."""
+        history = self.history
+        if history.membership_settled and self._has_room(1):
+            old = history.membership
+            self._propose_membership(Membership(servers, old.ensemble_id, old.servers))
+
+    def _has_room(self, writes: int) -> bool:
+        if counter_of(self.history.last_zxid) + writes > LAST_COUNTER:
+            self.peer.look("the epoch's zxids are used up")
+        return self.peer.role is self
+
+    def _propose_membership(self, membership: Membership, zxid: int = 0) -> None:
+        self._propose(zxid or self.history.last_zxid + 1, membership.encode(), is_membership=True)
+        self._partners, self._unsettled = frozenset(), True
+
+    def _propose(self, zxid: int, payload: bytes, *, is_membership: bool = False) -> None:
+        history = self.history
+        entry = m.Entry(history.last_zxid, zxid, history.committed, is_membership, payload)
+        history.append(entry)
+        self._proposed_bytes += weight(entry)
+        history.once_durable(partial(self._on_logged, zxid, self._proposed_bytes))
+
+    def _on_logged(self, zxid: int, proposed_bytes: int) -> None:
+        self._logged, self._logged_bytes, self._acks_changed = zxid, proposed_bytes, True
+
+    def _propose_submissions(self) -> None:
+        submissions = self._submissions
+        while submissions and self._proposed_bytes - self._logged_bytes < WINDOW_BYTES:
+            pieces = [self.peer.application.preamble(self._in_sync)]
+            total = size = 0
+            while submissions and size < BATCH_BYTES:
+                _, writes, payload = submissions.popleft()
+                pieces.append(payload)
+                total += writes
+                size += len(payload)
+            if not self._has_room(total):
+                return
+            self._propose(self.history.last_zxid + total, b"".join(pieces))
+
+    def _advance_commit(self) -> None:
+        history = self.history
+        self._acks_changed = False
+        if history.committed == history.last_zxid:
+            return
+        logged = {self.peer.id: self._logged}
+        for learner in self.learners.values():
+            if learner.stage >= Stage.SYNCED:
+                logged[learner.id] = learner.logged
+        floor = history.membership.quorum_floor(logged)
+        if floor > history.committed:
+            someone_waits = len(logged) <= len(self.learners) or not history.membership_settled
+            self._unsettled = self._unsettled or someone_waits
+            history.commit(floor)
+
+    def flush(self) -> None:
+        peer, history = self.peer, self.history
+        while peer.role is self:
+            if self._acks_changed and self.established:
+                self._advance_commit()
+            if not self._unsettled:
+                break
+            self._settle()
+        if self._submissions and self._successor is None and peer.role is self:
+            self._propose_submissions()
+        for learner in list(self.learners.values()):
+            if learner.stage < Stage.STREAMING or peer.role is not self:
+                continue
+            if learner.sent < history.first_zxid:
+                peer.hang_up(learner.link, "it has fallen too far behind")
+                peer.wake_at(peer.now)
+            else:
+                learner.stream(self._logged if learner.id in self._partners else 0)
+        if self._successor and self._successor.logged == history.committed == history.last_zxid:
+            self._finish_hand_over(self._successor.id)
+
+    def oldest_needed_zxid(self) -> int:
+        return min(
+            (learner.sent for learner in self._reached(Stage.STREAMING)), default=self.history.committed
+        )
+
+    # Hand-over
+
+    def possible_successors(self) -> list[Learner]:
+        statuses = self.peer.mesh.statuses()
+        servers = self.history.membership.servers
+        return [
+            learner
+            for learner in self._reached(Stage.UP_TO_DATE)
+            if learner.id in servers
+            and not servers[learner.id].observer
+            and (learner.id not in statuses or statuses[learner.id].can_lead)
+        ]
+
+    def hand_over(self, successor: int = m.NOBODY) -> None:
+        """Pause proposals until the successor has the whole log, then have it run discovery."""
+        choices = [learner for learner in self.possible_successors() if successor in (m.NOBODY, learner.id)]
+        if choices and self._successor is None:
+            self._successor = max(choices, key=lambda learner: (learner.logged, learner.id))
+            self._hand_over_deadline = self.peer.now + self.peer.timing.silence
+
+    def _finish_hand_over(self, successor: int) -> None:
+        if self.peer.role is self:
+            for learner in self.learners.values():
+                learner.send(m.HandOver(successor))
+            self.peer.look(f"handed over to {successor}", successor)

@@ -1,0 +1,92 @@
+"""The leader's side of one follower or observer: what it has been sent, and what it has logged."""
+
+import enum
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from coordkit.zab import messages as m
+from coordkit.zab.history import weight
+
+if TYPE_CHECKING:
+    from coordkit.zab.peer import Peer
+
+WINDOW_BYTES = 4 << 20  # sent and not yet on the learner's disk
+SNAPSHOT_CHUNKS_PER_TURN = 2
+
+
+class Stage(enum.IntEnum):
+    JOINED = enum.auto()
+    OFFERED_EPOCH = enum.auto()
+    PROMISED = enum.auto()
+    STREAMING = enum.auto()
+    OFFERED_LEADERSHIP = enum.auto()
+    SYNCED = enum.auto()
+    UP_TO_DATE = enum.auto()
+
+
+class Learner:
+    def __init__(self, peer: "Peer", link: int, member: int, join: m.Join) -> None:
+        self._peer = peer
+        self._history = peer.history
+        self.link = link
+        self.id = member
+        self.join = join
+        self.stage = Stage.JOINED
+        self.heard_at = peer.now
+        self.admit_at: int | None = None  # an empty member waits for this zxid to commit
+        self.sent = self.logged = 0
+        self.sent_bytes = self.logged_bytes = 0
+        self._sync_target = 0
+        self._snapshot: Iterator[bytes] | None = None
+        self._told_committed = self._told_once_logged = 0
+
+    def send(self, message: m.Message) -> None:
+        self._peer.network.send(self.link, message)
+
+    def begin_sync(self) -> None:
+        history, join = self._history, self.join
+        # A log from a founding that never committed shares nothing with ours, whatever its zxids.
+        last = join.last_zxid if join.ensemble_id == history.membership.ensemble_id else 0
+        self.stage = Stage.STREAMING
+        self._sync_target = history.last_zxid
+        if last < history.first_zxid:
+            self.sent = history.committed
+            self._snapshot = self._peer.application.snapshot()
+            self.send(m.Snap(history.committed, history.committed_membership.encode()))
+        else:
+            self.sent = history.boundary_at(last)
+            self.send(m.Diff() if self.sent == join.last_zxid else m.Trunc(self.sent))
+
+    def stream(self, once_logged: int) -> None:
+        """Send what the window allows, then news of commits."""
+        history = self._history
+        if self._snapshot is not None and not self._stream_snapshot(self._snapshot):
+            return
+        while self.sent < history.last_zxid and self.sent_bytes - self.logged_bytes < WINDOW_BYTES:
+            entry = history.entry_after(self.sent)
+            self.send(entry)
+            self.sent = entry.zxid
+            self.sent_bytes += weight(entry)
+        if self.stage is Stage.STREAMING and self.sent >= self._sync_target:
+            self.stage = Stage.OFFERED_LEADERSHIP
+            self.send(m.NewLeader())
+        committed = min(history.committed, self.sent)
+        if once_logged > self._told_once_logged or committed > max(
+            self._told_committed, self._told_once_logged
+        ):
+            self._told_committed = committed
+            self._told_once_logged = max(once_logged, self._told_once_logged)
+            self.send(m.Commit(committed, self._told_once_logged))
+
+    def _stream_snapshot(self, chunks: Iterator[bytes]) -> bool:
+        for _ in range(SNAPSHOT_CHUNKS_PER_TURN):
+            if self.sent_bytes - self.logged_bytes >= WINDOW_BYTES:
+                break
+            chunk = next(chunks, None)
+            if chunk is None:
+                self._snapshot = None
+                self.send(m.SnapEnd())
+                return True
+            self.send(m.SnapChunk(chunk))
+            self.sent_bytes += len(chunk)
+        return False

@@ -1,0 +1,176 @@
+"""The links between members: dialling, redialling, and the last Status heard from each peer."""
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+from coordkit.address import Address
+from coordkit.errors import ConfigurationError, ProtocolError
+from coordkit.zab.messages import PROTOCOL_VERSION, Hello, Message, Poll, Status
+
+if TYPE_CHECKING:
+    from coordkit.zab.peer import Peer
+
+FIRST_BACKOFF_SECONDS = 0.002
+MAX_VISITORS = 256
+
+
+@attrs.define
+class Contact:
+    """A peer that this member dials."""
+
+    id: int
+    addresses: list[Address] = attrs.Factory(list)
+    link: int | None = None
+    status: Status | None = None
+    gone: bool = False  # False with no status means not yet known
+    dialled_at: float = 0.0
+    asked_at: float | None = None  # of the oldest unanswered Hello or Poll
+    retry_at: float = 0.0
+    backoff: float = 0.0
+
+
+@attrs.define
+class Visitor:
+    """A peer that has dialled this member. It has no id until its Hello."""
+
+    since: float
+    id: int | None = None
+    address: Address | None = None
+
+
+def _parse_address(text: bytes) -> Address:
+    try:
+        return Address.parse(text.decode(errors="replace"))
+    except ConfigurationError as error:
+        raise ProtocolError(str(error)) from error
+
+
+class Mesh:
+    def __init__(self, peer: "Peer", seeds: dict[int, Address]) -> None:
+        self._peer = peer
+        self._seeds = seeds
+        self._hints: dict[int, Address] = {}
+        self._published: Status | None = None
+        self.contacts: dict[int, Contact] = {}
+        self.dialled: dict[int, Contact] = {}  # by link
+        self.visitors: dict[int, Visitor] = {}  # by link
+
+    def statuses(self) -> dict[int, Status]:
+        return {member: contact.status for member, contact in self.contacts.items() if contact.status}
+
+    def retarget(self) -> None:
+        """Work out whom to dial. Where sources disagree on an address, dials take each in turn."""
+        peer = self._peer
+        membership = peer.history.membership
+        sources = [
+            *((member, server.address) for member, server in membership.servers.items()),
+            *((member, server.address) for member, server in membership.old_servers.items()),
+            *self._seeds.items(),
+            *self._hints.items(),
+            *((v.id, v.address) for v in self.visitors.values() if v.id is not None and v.address),
+        ]
+        wanted: dict[int, list[Address]] = {}
+        for member, address in sources:
+            if member != peer.id and address not in wanted.setdefault(member, []):
+                wanted[member].append(address)
+        for member, addresses in wanted.items():
+            contact = self.contacts.setdefault(member, Contact(member))
+            if set(addresses) != set(contact.addresses):
+                contact.addresses, contact.retry_at = addresses, peer.now
+        for member in [m for m, contact in self.contacts.items() if m not in wanted and contact.link is None]:
+            del self.contacts[member]
+        peer.wake_at(peer.now)
+
+    def on_timer(self) -> None:
+        peer = self._peer
+        for contact in list(self.contacts.values()):
+            if contact.link is None and contact.retry_at <= peer.now:
+                self._dial(contact)
+            elif contact.link is None:
+                peer.wake_at(contact.retry_at)
+            elif contact.asked_at is not None and peer.now - contact.asked_at > peer.timing.silence:
+                peer.hang_up(contact.link, "it does not answer")
+        for link, visitor in list(self.visitors.items()):
+            if visitor.id is None and peer.now - visitor.since > peer.timing.patience:
+                peer.hang_up(link, "it sent no Hello")
+
+    def _dial(self, contact: Contact) -> None:
+        peer = self._peer
+        contact.link = link = peer.network.dial(contact.addresses[0])
+        contact.dialled_at = contact.asked_at = peer.now
+        self.dialled[link] = contact
+        own_address = str(self._seeds[peer.id]).encode()
+        peer.network.send(link, Hello(PROTOCOL_VERSION, peer.id, contact.id, own_address))
+
+    def poll(self, contact: Contact) -> None:
+        """Find out whether a quiet link still works."""
+        if contact.link is not None and contact.asked_at is None:
+            contact.asked_at = self._peer.now
+            self._peer.network.send(contact.link, Poll())
+
+    def poll_all(self) -> None:
+        for contact in self.contacts.values():
+            self.poll(contact)
+
+    def publish(self) -> None:
+        status = self._peer.status()
+        if status != self._published:
+            self._published = status
+            for link, visitor in self.visitors.items():
+                if visitor.id is not None:
+                    self._peer.network.send(link, status)
+
+    def accepted(self, link: int) -> None:
+        if len(self.visitors) >= MAX_VISITORS:
+            # The oldest stranger makes room, so that idle sockets cannot lock real peers out.
+            stranger = next((old for old, visitor in self.visitors.items() if visitor.id is None), link)
+            self._peer.hang_up(stranger, "there are too many peer links")
+            if stranger == link:
+                return
+        self.visitors[link] = Visitor(self._peer.now)
+
+    def heard_status(self, contact: Contact, status: Status) -> None:
+        leader_address = _parse_address(status.leader_address) if status.leader_address else None
+        contact.status, contact.gone, contact.asked_at = status, False, None
+        leader = self.contacts.get(status.vote)
+        if leader_address and (leader is None or leader_address not in leader.addresses):
+            self._hints = {status.vote: leader_address}
+            self.retarget()
+
+    def heard_visitor(self, link: int, visitor: Visitor, message: Message) -> None:
+        if isinstance(message, Hello) and visitor.id is None:
+            self._greet(visitor, message)
+        elif visitor.id is None or not isinstance(message, Poll):
+            raise ProtocolError(f"an unexpected {type(message).__name__}")
+        self.publish()
+        self._peer.network.send(link, self._peer.status())
+
+    def _greet(self, visitor: Visitor, hello: Hello) -> None:
+        peer = self._peer
+        if hello.version != PROTOCOL_VERSION:
+            raise ProtocolError(f"it speaks version {hello.version} of the peer protocol")
+        if hello.recipient != peer.id or hello.sender == peer.id or hello.sender < 0:
+            raise ProtocolError(f"member {hello.sender} meant to dial member {hello.recipient}")
+        address = _parse_address(hello.address)
+        for link in [link for link, other in self.visitors.items() if other.id == hello.sender]:
+            peer.hang_up(link, "it has dialled again")
+        visitor.id, visitor.address = hello.sender, address
+        self.retarget()
+        contact = self.contacts[hello.sender]
+        contact.gone, contact.backoff, contact.retry_at = False, 0.0, peer.now
+        self.poll(contact)
+
+    def forget(self, link: int) -> None:
+        peer = self._peer
+        self.visitors.pop(link, None)
+        if contact := self.dialled.pop(link, None):
+            if contact.status is None:
+                contact.addresses.append(contact.addresses.pop(0))
+            elif peer.now - contact.dialled_at > peer.timing.heartbeat:
+                contact.backoff = 0.0
+            contact.link = contact.status = contact.asked_at = None
+            contact.gone = True
+            contact.retry_at = peer.now + contact.backoff
+            contact.backoff = min(max(2 * contact.backoff, FIRST_BACKOFF_SECONDS), 2 * peer.timing.heartbeat)
+        self.retarget()

@@ -1,0 +1,202 @@
+"""What members say to each other, and its encoding.
+
+A member dials every other. Over the link that it dialled it learns that peer's Status and, if the
+peer leads, follows it. A follower that leaves closes the link, so no message outlives its role.
+"""
+
+import enum
+from collections.abc import Iterable
+from struct import Struct
+from typing import Any, NamedTuple, TypeAlias, get_args
+
+from coordkit.errors import ProtocolError
+
+PROTOCOL_VERSION = 1
+MAX_HELLO_BYTES = 1024
+MAX_MESSAGE_BYTES = 80 << 20
+
+
+class State(enum.IntEnum):
+    LOOKING = 0
+    FOLLOWING = 1
+    LEADING = 2
+    OBSERVING = 3
+
+
+class Hello(NamedTuple):
+    version: int
+    sender: int
+    recipient: int
+    address: bytes
+
+
+class Status(NamedTuple):
+    """Sent to everyone who has dialled in, on each change and for each Poll."""
+
+    state: int
+    vote: int  # the favoured candidate or the leader; NOBODY if there is none
+    established: bool
+    can_lead: bool
+    accepted_epoch: int
+    current_epoch: int
+    last_zxid: int
+    ensemble_id: int
+    founded: bool  # the ensemble id is known to be committed
+    leader_address: bytes
+
+
+NOBODY = -1
+
+
+class Poll(NamedTuple):
+    pass
+
+
+class Join(NamedTuple):
+    accepted_epoch: int
+    current_epoch: int
+    last_zxid: int
+    ensemble_id: int
+    founded: bool
+
+
+class NewEpoch(NamedTuple):
+    epoch: int
+
+
+class AckEpoch(NamedTuple):
+    pass
+
+
+class Diff(NamedTuple):
+    """Entries follow, starting after the follower's last."""
+
+
+class Trunc(NamedTuple):
+    """Entries follow, starting after `zxid`; the follower drops what it has beyond."""
+
+    zxid: int
+
+
+class Snap(NamedTuple):
+    zxid: int
+    membership: bytes
+
+
+class SnapChunk(NamedTuple):
+    data: bytes
+
+
+class SnapEnd(NamedTuple):
+    pass
+
+
+class Entry(NamedTuple):
+    """A batch of writes, numbered up to `zxid`, or one membership. The unit of the log."""
+
+    previous: int
+    zxid: int
+    committed: int  # as known when it was proposed; lets a restart apply that much at once
+    is_membership: bool
+    payload: bytes
+
+
+class NewLeader(NamedTuple):
+    pass
+
+
+class AckNewLeader(NamedTuple):
+    pass
+
+
+class UpToDate(NamedTuple):
+    """Serve once `zxid` is applied. Anything forwarded earlier and not applied by then is lost."""
+
+    zxid: int
+
+
+class Ack(NamedTuple):
+    zxid: int
+    received_bytes: int
+
+
+class Commit(NamedTuple):
+    """`once_logged` is on the leader's disk, and with this follower's disk that makes a quorum."""
+
+    zxid: int
+    once_logged: int
+
+
+class Forward(NamedTuple):
+    writes: int
+    payload: bytes
+
+
+class Ping(NamedTuple):
+    pass
+
+
+class Pong(NamedTuple):
+    note: bytes
+
+
+class HandOver(NamedTuple):
+    successor: int
+
+
+# The position in this union is the type's number on the wire: only append.
+Message: TypeAlias = (
+    Hello
+    | Status
+    | Poll
+    | Join
+    | NewEpoch
+    | AckEpoch
+    | Diff
+    | Trunc
+    | Snap
+    | SnapChunk
+    | SnapEnd
+    | Entry
+    | NewLeader
+    | AckNewLeader
+    | UpToDate
+    | Ack
+    | Commit
+    | Forward
+    | Ping
+    | Pong
+    | HandOver
+)
+
+
+class Codec:
+    """Frames for records whose fields are ints and bools, then at most one bytes field."""
+
+    def __init__(self, kinds: Iterable[Any]) -> None:
+        self._by_kind: dict[type, tuple[int, Struct, bool]] = {}
+        self._by_number: dict[int, tuple[Any, Struct, bool]] = {}
+        for number, kind in enumerate(kinds):
+            fields = list(kind.__annotations__.values())
+            fixed = "".join("?" if field is bool else "q" for field in fields if field is not bytes)
+            self._by_kind[kind] = number, Struct(">iB" + fixed), bytes in fields
+            self._by_number[number] = kind, Struct(">x" + fixed), bytes in fields
+
+    def frame(self, record: tuple[Any, ...]) -> bytes:
+        number, layout, has_tail = self._by_kind[type(record)]
+        if has_tail:
+            tail: bytes = record[-1]
+            return layout.pack(layout.size - 4 + len(tail), number, *record[:-1]) + tail
+        return layout.pack(layout.size - 4, number, *record)
+
+    def parse(self, body: bytes) -> Any:
+        if not body or body[0] not in self._by_number:
+            raise ProtocolError("a record has an unknown type")
+        kind, layout, has_tail = self._by_number[body[0]]
+        if len(body) < layout.size or (len(body) > layout.size and not has_tail):
+            raise ProtocolError(f"a {kind.__name__} record has the wrong size")
+        fields = layout.unpack_from(body)
+        return tuple.__new__(kind, (*fields, body[layout.size :]) if has_tail else fields)
+
+
+MESSAGES = Codec(get_args(Message))

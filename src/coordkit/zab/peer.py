@@ -1,0 +1,205 @@
+"""One participant in ZAB: its history, its links and its current role.
+
+Events only record what happened. `step` then acts on all of them at once, so that a turn makes one
+proposal, one disk write and one acknowledgement however many messages it brought.
+"""
+
+from collections.abc import Mapping
+
+from coordkit.errors import ProtocolError
+from coordkit.zab.compaction import Compactor
+from coordkit.zab.election import Election
+from coordkit.zab.follower import Follower
+from coordkit.zab.history import History
+from coordkit.zab.leader import Leader
+from coordkit.zab.membership import Membership, Server
+from coordkit.zab.mesh import Mesh
+from coordkit.zab.messages import NOBODY, Hello, Message, Poll, State, Status
+from coordkit.zab.ports import Application, Network, Timing
+from coordkit.zab.role import Role
+
+
+class Peer:
+    def __init__(
+        self,
+        *,
+        member_id: int,
+        seeds: Mapping[int, Server],
+        join: bool,
+        new_ensemble_id: int,
+        timing: Timing,
+        history: History,
+        compactor: Compactor,
+        network: Network,
+        application: Application,
+    ) -> None:
+        self.id = member_id
+        self.new_ensemble_id = new_ensemble_id  # used if this member comes to found the ensemble
+        self.timing = timing
+        self.history = history
+        self.compactor = compactor
+        self.network = network
+        self.application = application
+        self.now = 0.0
+        self.timer_at = 0.0
+        self.retiring = False
+        self.disk_stalled = False
+        self._join = join
+        self.heartbeat_at = 0.0
+        self._disk_progress = 0, 0.0  # a write that was outstanding, and when that was seen
+        self._targeted_membership: Membership | None = None
+        self._strangers: set[int] = set()
+        self.mesh = Mesh(self, {member: server.address for member, server in seeds.items()})
+        self.role: Role = Election(self)
+
+    # Events
+
+    def received(self, link: int, message: Message) -> None:
+        """Raises ProtocolError for a message that has no place here; the caller then hangs up."""
+        mesh = self.mesh
+        if visitor := mesh.visitors.get(link):
+            if visitor.id is None or isinstance(message, Hello | Poll):
+                mesh.heard_visitor(link, visitor, message)
+            elif isinstance(self.role, Leader):
+                self.role.receive(link, message)
+            else:
+                self.network.send(link, self.status())
+                self.hang_up(link, "this member does not lead")
+        elif contact := mesh.dialled.get(link):
+            if isinstance(message, Status):
+                if not 0 <= message.state < len(State):
+                    raise ProtocolError(f"an unknown state {message.state}")
+                mesh.heard_status(contact, message)
+                self.role.statuses_changed()
+            else:
+                self.role.receive(link, message)
+
+    def link_closed(self, link: int, reason: str) -> None:
+        self.mesh.forget(link)
+        self.role.link_closed(link, reason)
+
+    def step(self) -> None:
+        history = self.history
+        if self.now >= self.timer_at:
+            self._on_timer()
+        role = None
+        while role is not self.role:
+            if history.membership is not self._targeted_membership:
+                self._targeted_membership = history.membership
+                self.mesh.retarget()
+                self.mesh.publish()
+            role = self.role
+            role.flush()
+        if history.overfull:
+            history.trim(role.oldest_needed_zxid())
+        if self.compactor.has_work:
+            self.wake_at(self.now + 1e-6)  # later, so that sockets get a turn between slices
+
+    def _on_timer(self) -> None:
+        heartbeat = self.now >= self.heartbeat_at
+        if heartbeat:
+            self.heartbeat_at = self.now + self.timing.heartbeat
+        self.timer_at = self.heartbeat_at
+        if heartbeat:
+            self._watch_disk()
+            self.role.on_heartbeat()
+            self.mesh.publish()
+        self.mesh.on_timer()
+        if self.compactor.has_work:
+            self.compactor.work()
+
+    def _watch_disk(self) -> None:
+        history = self.history
+        awaited, since = self._disk_progress
+        if history.writes_done >= awaited:
+            self._disk_progress, self.disk_stalled = (history.writes_issued, self.now), False
+        elif self.now - since > self.timing.patience and not self.disk_stalled:
+            self.disk_stalled = True
+            self.look(f"the disk has not finished a write for {self.now - since:.1f} s")
+
+    # For the roles
+
+    def wake_at(self, when: float) -> None:
+        self.timer_at = min(self.timer_at, when)
+
+    def hang_up(self, link: int, reason: str) -> None:
+        self.network.close(link)
+        self.link_closed(link, reason)
+
+    def can_lead(self) -> bool:
+        history = self.history
+        if self.retiring or self.disk_stalled or (self._join and not history.last_zxid):
+            return False
+        if not history.current_epoch:
+            others_have_data = any(status.founded for status in self.mesh.statuses().values())
+            if history.last_zxid or others_have_data:
+                return False
+        # Until its removal commits, a member may hold the only log that can finish that change.
+        return self.id in history.membership.voters or self.id in history.committed_membership.voters
+
+    def status(self) -> Status:
+        history, role = self.history, self.role
+        leader = self.mesh.contacts.get(role.vote) if role.serving else None
+        return Status(
+            role.state,
+            role.vote,
+            role.established,
+            self.can_lead(),
+            history.accepted_epoch,
+            history.current_epoch,
+            # Only elections compare this, and a settled member would republish it for every write.
+            0 if role.established or role.serving else history.last_zxid,
+            history.membership.ensemble_id,
+            history.founded,
+            str(leader.addresses[0]).encode() if leader else b"",
+        )
+
+    def trusted_statuses(self) -> dict[int, Status]:
+        """The statuses of the peers that this member could follow."""
+        history, statuses = self.history, self.mesh.statuses()
+        if history.founded:
+            own = history.membership.ensemble_id
+            strangers = {m for m, status in statuses.items() if status.founded and status.ensemble_id != own}
+            for member in sorted(strangers - self._strangers):
+                self.application.report(f"member {member} holds another ensemble's data", warning=True)
+            self._strangers = strangers
+            return {member: status for member, status in statuses.items() if status.ensemble_id == own}
+        if self._join or history.last_zxid:
+            return {member: status for member, status in statuses.items() if status.current_epoch}
+        return statuses
+
+    def look(self, reason: str, successor: int = NOBODY) -> None:
+        if self.role.serving or isinstance(self.role, Leader):
+            self.application.report(f"LOOKING: {reason}")
+        self._become(Election(self, successor))
+
+    def lead(self, reason: str) -> None:
+        self._become(Leader(self, reason))
+
+    def follow(self, leader: int) -> None:
+        link = self.mesh.contacts[leader].link
+        assert link is not None
+        self._become(Follower(self, leader, link))
+
+    def _become(self, role: Role) -> None:
+        old, self.role = self.role, role
+        self.history.forget_waiters()
+        old.stop()
+        role.start()
+        if not isinstance(role, Election):  # which publishes once it has a vote
+            self.mesh.publish()
+        if old.serving:
+            self.application.serving_changed()
+
+    def start_serving(self, reason: str) -> None:
+        self.role.serving = True
+        self.application.report(f"{self.role.state.name} in epoch {self.history.current_epoch}: {reason}")
+        self.mesh.publish()
+        self.application.serving_changed()
+
+    def retire(self) -> None:
+        """Give up leadership, if there is someone to take it, and never stand again."""
+        self.retiring = True
+        self.mesh.publish()
+        if isinstance(self.role, Leader):
+            self.role.hand_over()

@@ -1,0 +1,63 @@
+"""What the three roles have in common."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from coordkit.errors import ProtocolError
+from coordkit.zab.membership import Membership
+from coordkit.zab.messages import NOBODY, Message, State
+
+if TYPE_CHECKING:
+    from coordkit.zab.peer import Peer
+
+
+class Role:
+    """One stretch of looking, leading or following. A new role starts with nothing from the last."""
+
+    state = State.LOOKING
+    vote = NOBODY
+    established = False
+    serving = False
+
+    def __init__(self, peer: "Peer") -> None:
+        self.peer = peer
+        self.history = peer.history
+
+    def start(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def receive(self, link: int, message: Message) -> None:
+        raise ProtocolError(f"an unexpected {type(message).__name__}")
+
+    def link_closed(self, link: int, reason: str) -> None:
+        pass
+
+    def statuses_changed(self) -> None:
+        pass
+
+    def submit(self, writes: int, payload: bytes) -> None:
+        raise AssertionError("only a serving member takes writes")
+
+    def on_heartbeat(self) -> None:
+        pass
+
+    def flush(self) -> None:
+        """Act on everything received in this turn."""
+
+    def oldest_needed_zxid(self) -> int:
+        return self.history.committed
+
+
+def can_decide(membership: Membership, current_epochs: Mapping[int, int]) -> bool:
+    """Whether these members, with these epochs, may choose a leader and its history.
+
+    An empty member may be a wiped one that has forgotten what it acknowledged. It counts only
+    when all are empty, or when every voter takes part.
+    """
+    with_history = [member for member, epoch in current_epochs.items() if epoch]
+    if membership.voters.isdisjoint(with_history):
+        return membership.is_quorum(current_epochs)
+    return membership.is_quorum(with_history) or membership.voters.issubset(current_epochs)
