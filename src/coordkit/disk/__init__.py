@@ -1,0 +1,1 @@
+"""The write-ahead log and snapshots, over a small file-system seam."""

@@ -1,0 +1,140 @@
+"""Which files a data directory holds, and reading a member's state back from them.
+
+Files are numbered by generation. `log.N` continues from the zxid of `snapshot.N`, and generation 0
+needs no snapshot. A member's own snapshot starts the new log first and is written alongside, so
+until it is complete the older generation still leads up to the new log. A snapshot from a leader
+is written first, then its log is created, and renaming the snapshot makes both take effect.
+
+Reading changes nothing on disk.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from struct import Struct
+from typing import NamedTuple
+
+from coordkit.disk.blocks import BlockReader
+from coordkit.disk.files import Directory
+from coordkit.disk.log import LogReader
+from coordkit.disk.snapshot import SnapshotReader
+from coordkit.errors import DamagedDataError, StartupError
+from coordkit.zab.messages import Entry
+from coordkit.zab.ports import Epochs, Recovered, Truncate
+
+IDENTITY = "identity"
+IDENTITY_FIELDS = Struct(">q")
+UNFINISHED = ".tmp"
+OUR_UNFINISHED_FILE = re.compile(r"(identity|(log|snapshot)\.[0-9]{10})\.tmp")
+
+
+def log_name(generation: int) -> str:
+    return f"log.{generation:010}"
+
+
+def snapshot_name(generation: int) -> str:
+    return f"snapshot.{generation:010}"
+
+
+def generations(directory: Directory, kind: str) -> list[int]:
+    matches = (re.fullmatch(rf"{kind}\.([0-9]{{10}})", name) for name in directory.names())
+    return sorted(int(found[1]) for found in matches if found)
+
+
+class Survey(NamedTuple):
+    recovered: Recovered
+    generation: int  # of the log to go on with; -1 in a new directory
+    log_length: int
+
+
+def stored_member_id(data: Directory) -> int | None:
+    if IDENTITY not in data.names():
+        return None
+    with closing(data.open(IDENTITY)) as file:
+        return BlockReader(file, data.describe(IDENTITY), b"self").next_fields(IDENTITY_FIELDS)[0]
+
+
+def survey(data: Directory, logs: Directory, member_id: int) -> Survey:
+    """The snapshot's chunks are read, and checked, only as they are consumed."""
+    owner = stored_member_id(data)
+    _check_owner(owner, member_id, data.describe(IDENTITY))
+    snapshots, present = generations(data, "snapshot"), generations(logs, "log")
+    if owner is None and not snapshots and not present:
+        return Survey(Recovered(Epochs(0, 0), 0, None, iter(()), [], 0), -1, 0)
+    first = max(snapshots, default=0)
+    last = max([first, *present])
+    if last > first and snapshot_name(last) + UNFINISHED in data.names():
+        with closing(logs.open(log_name(last))) as file:
+            if LogReader(file, logs.describe(log_name(last))).header.needs_snapshot:
+                last -= 1  # a leader's snapshot that never took effect
+    replay = _Replay()
+    for generation in range(first, last + 1):
+        name = log_name(generation)
+        if generation not in present:
+            also = f", or {data.describe(snapshot_name(present[0]))}," if present and not snapshots else ""
+            raise DamagedDataError(f"{logs.describe(name)}{also} is missing")
+        with closing(logs.open(name)) as file:
+            reader = LogReader(file, logs.describe(name))
+            _check_owner(reader.header.member_id, member_id, logs.describe(name))
+            if reader.header.needs_snapshot and generation != first:
+                raise DamagedDataError(f"{data.describe(snapshot_name(generation))} is missing")
+            replay.read(reader, generation, is_first=generation == first)
+    recovered = Recovered(replay.epochs, replay.base_zxid, None, iter(()), replay.entries, replay.committed)
+    if snapshots:
+        recovered = _with_snapshot(recovered, data, snapshot_name(first))
+    return Survey(recovered, last, reader.offset)
+
+
+def _check_owner(owner: int | None, member_id: int, name: str) -> None:
+    if owner not in (None, member_id):
+        raise StartupError(f"{name} belongs to member {owner}, and this is member {member_id}")
+
+
+def _with_snapshot(recovered: Recovered, data: Directory, name: str) -> Recovered:
+    def chunks() -> Iterator[bytes]:
+        with closing(data.open(name)) as file:
+            yield from SnapshotReader(file, data.describe(name)).chunks()
+
+    with closing(data.open(name)) as file:
+        reader = SnapshotReader(file, data.describe(name))
+    if reader.zxid != recovered.snapshot_zxid:
+        raise reader.damage(
+            f"it ends at {reader.zxid:#x}, and its log starts at {recovered.snapshot_zxid:#x}"
+        )
+    return recovered._replace(membership=reader.membership, chunks=chunks())
+
+
+class _Replay:
+    def __init__(self) -> None:
+        self.epochs = Epochs(0, 0)
+        self.entries: list[Entry] = []
+        self.base_zxid = self.committed = 0
+
+    @property
+    def _last_zxid(self) -> int:
+        return self.entries[-1].zxid if self.entries else self.base_zxid
+
+    def read(self, reader: LogReader, generation: int, *, is_first: bool) -> None:
+        header = reader.header
+        if header.generation != generation:
+            raise reader.damage(f"it is generation {header.generation} under another name")
+        if is_first:
+            self.base_zxid = header.base_zxid
+        self._truncate(reader, header.base_zxid)
+        self.committed = max(self.committed, header.base_zxid)
+        for record in reader.records():
+            if isinstance(record, Epochs):
+                self.epochs = record
+            elif isinstance(record, Truncate):
+                self._truncate(reader, record.zxid)
+            elif record.previous == self._last_zxid:
+                self.entries.append(record)
+                self.committed = max(self.committed, record.committed)
+            else:
+                raise reader.damage(f"entry {record.zxid:#x} does not follow {self._last_zxid:#x}")
+
+    def _truncate(self, reader: LogReader, zxid: int) -> None:
+        while self.entries and self._last_zxid > zxid:
+            self.entries.pop()
+        if self._last_zxid != zxid:
+            raise reader.damage(f"it continues from {zxid:#x}, which the log before it does not reach")

@@ -1,0 +1,132 @@
+"""Carrying out a member's disk writes, in order. It blocks, and one thread at a time may use it."""
+
+from collections.abc import Iterable
+from contextlib import closing
+
+from coordkit.disk import layout
+from coordkit.disk.blocks import MAGIC_BYTES, block, magic
+from coordkit.disk.files import Directory
+from coordkit.disk.layout import UNFINISHED, log_name, snapshot_name
+from coordkit.disk.log import LogHeader, LogWriter, Record
+from coordkit.disk.snapshot import SnapshotWriter
+from coordkit.zab.ports import BeginSnapshot, DiskWrite, Epochs, FinishSnapshot, Recovered, SnapshotChunk
+
+
+class Storage:
+    """After an OSError the state on disk is unknown, and only `close` may be called."""
+
+    def __init__(self, data: Directory, logs: Directory, member_id: int, snapshots_kept: int = 2) -> None:
+        self._data = data
+        self._logs = logs
+        self._member_id = member_id
+        self._snapshots_kept = snapshots_kept  # 0 keeps all
+        self._generation = -1
+        self._epochs = Epochs(0, 0)
+        self._log: LogWriter | None = None
+        self._snapshot: SnapshotWriter | None = None
+        self._snapshot_generation = 0
+        self._snapshot_zxid = 0
+
+    def open(self) -> Recovered:
+        recovered, self._generation, log_length = layout.survey(self._data, self._logs, self._member_id)
+        self._epochs = recovered.epochs
+        for generation in layout.generations(self._logs, "log"):
+            if generation > self._generation:
+                self._logs.remove(log_name(generation))
+        # A killed process may have left renames that are visible but not yet durable.
+        for directory in (self._logs, self._data):
+            directory.sync()
+            for name in filter(layout.OUR_UNFINISHED_FILE.fullmatch, directory.names()):
+                directory.remove(name)
+        if self._generation < 0:
+            self._start_log(0, (), needs_snapshot=False)
+        else:
+            self._log = LogWriter.resume(self._logs.open(log_name(self._generation)), log_length)
+        if layout.IDENTITY not in self._data.names():
+            self._write_identity()
+        return recovered
+
+    def _write_identity(self) -> None:
+        with closing(self._data.create(layout.IDENTITY + UNFINISHED)) as file:
+            file.write_at(
+                0, magic(b"self") + block(MAGIC_BYTES, layout.IDENTITY_FIELDS.pack(self._member_id))
+            )
+            file.sync()
+        _put_in_place(self._data, layout.IDENTITY)
+
+    def write(self, writes: Iterable[DiskWrite]) -> None:
+        """Neighbouring log records share one block and one sync."""
+        records: list[Record] = []
+        for write in writes:
+            if isinstance(write, SnapshotChunk):
+                assert self._snapshot
+                self._snapshot.add(write.data)
+            elif isinstance(write, BeginSnapshot):
+                self._append(records)
+                self._begin_snapshot(write)
+            elif isinstance(write, FinishSnapshot):
+                self._append(records)
+                self._finish_snapshot()
+            else:
+                records.append(write)
+                if isinstance(write, Epochs):
+                    self._epochs = write
+        self._append(records)
+
+    def _append(self, records: list[Record]) -> None:
+        if records:
+            assert self._log
+            self._log.append(records)
+            records.clear()
+
+    def _start_log(self, base_zxid: int, tail: Iterable[Record], *, needs_snapshot: bool) -> None:
+        if self._log:
+            self._log.finish()
+            self._log.close()
+        self._generation += 1
+        name = log_name(self._generation)
+        header = LogHeader(self._member_id, self._generation, base_zxid, needs_snapshot)
+        with closing(self._logs.create(name + UNFINISHED)) as file:
+            length = LogWriter.start(file, header, [self._epochs, *tail])
+        _put_in_place(self._logs, name)
+        self._log = LogWriter(self._logs.open(name), length)
+
+    def _begin_snapshot(self, begin: BeginSnapshot) -> None:
+        if self._snapshot:
+            self._snapshot.close()
+            self._data.remove(snapshot_name(self._snapshot_generation) + UNFINISHED)
+        self._snapshot_generation, self._snapshot_zxid = self._generation + 1, begin.zxid
+        if begin.tail is not None:
+            self._start_log(begin.zxid, begin.tail, needs_snapshot=False)
+        file = self._data.create(snapshot_name(self._snapshot_generation) + UNFINISHED)
+        self._snapshot = SnapshotWriter(file, begin.zxid, begin.membership)
+
+    def _finish_snapshot(self) -> None:
+        assert self._snapshot
+        self._snapshot.finish()
+        self._snapshot.close()
+        self._snapshot = None
+        if self._snapshot_generation > self._generation:
+            self._data.sync()  # the unfinished snapshot is what marks the new log as not yet in effect
+            self._start_log(self._snapshot_zxid, (), needs_snapshot=True)
+        _put_in_place(self._data, snapshot_name(self._snapshot_generation))
+        if self._snapshots_kept:
+            self._purge()
+
+    def _purge(self) -> None:
+        oldest_kept = layout.generations(self._data, "snapshot")[-self._snapshots_kept :][0]
+        for directory, kind, name in (self._data, "snapshot", snapshot_name), (self._logs, "log", log_name):
+            for generation in layout.generations(directory, kind):
+                if generation < oldest_kept:
+                    directory.remove(name(generation))
+
+    def close(self) -> None:
+        for writer in (self._log, self._snapshot):
+            if writer:
+                writer.close()
+        self._log = self._snapshot = None
+
+
+def _put_in_place(directory: Directory, name: str) -> None:
+    directory.rename(name + UNFINISHED, name)
+    directory.sync()
