@@ -1,0 +1,1 @@
+"""The replicated state: znodes, sessions, ACLs and watches. Pure, and deterministic."""

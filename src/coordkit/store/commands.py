@@ -1,0 +1,61 @@
+"""What a log entry holds.
+
+    entry       the leader's preamble (its time, the members in sync), then submissions
+    submission  the token of the member that made it, then commands
+    command     a header, then a body; it takes one zxid for each write in it
+
+A member finds its own submissions again by the token, and so knows whom to answer.
+"""
+
+from collections.abc import Sequence
+from struct import Struct
+from typing import Final
+
+from coordkit.wire.jute import pack_buffer
+
+PREAMBLE = Struct(">qi")  # milliseconds since 1970, how many member ids follow
+SUBMISSION = Struct(">qi")  # token, size
+COMMAND = Struct(">Bqqii")  # kind, session id, stamp, number, size of the body
+RIGHTS = Struct(">??")  # may use TTL nodes, may reconfigure: settings of the member that was asked
+NO_ORIGIN = 0
+
+
+class Kind:
+    WRITES: Final = 1
+    OPEN: Final = 2
+    EXPIRE: Final = 3
+    REAP: Final = 4
+
+
+def preamble(time_ms: int, in_sync: Sequence[int]) -> bytes:
+    return PREAMBLE.pack(time_ms, len(in_sync)) + b"".join([member.to_bytes(4) for member in in_sync])
+
+
+def submission(origin: int, commands: Sequence[bytes]) -> bytes:
+    body = b"".join(commands)
+    return SUBMISSION.pack(origin, len(body)) + body
+
+
+def credentials(identities: bytes, *, may_use_ttl: bool, may_reconfigure: bool) -> bytes:
+    return RIGHTS.pack(may_use_ttl, may_reconfigure) + pack_buffer(identities)
+
+
+def writes(session_id: int, attached_at: int, credentials: bytes, frames: Sequence[bytes]) -> bytes:
+    """Request frames as the client sent them. They are void if the session has been attached since."""
+    body = credentials + b"".join(frames)
+    return COMMAND.pack(Kind.WRITES, session_id, attached_at, len(frames), len(body)) + body
+
+
+def open_session(session_id: int, password: bytes, timeout_ms: int, last_zxid_seen: int) -> bytes:
+    """Attach a session to a new connection; id 0 makes a new session."""
+    return COMMAND.pack(Kind.OPEN, session_id, last_zxid_seen, timeout_ms, len(password)) + password
+
+
+def expire(session_id: int, last_active: int) -> bytes:
+    """Void if the session has written since `last_active`, unless that is -1."""
+    return COMMAND.pack(Kind.EXPIRE, session_id, last_active, 0, 0)
+
+
+def reap(path: bytes) -> bytes:
+    """Void unless the node is still an empty container or a lapsed TTL node."""
+    return COMMAND.pack(Kind.REAP, 0, 0, 0, len(path)) + path

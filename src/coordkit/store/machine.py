@@ -1,0 +1,218 @@
+"""Applying committed entries to the state. Every member does the same, and one of them answers.
+
+Requests are checked as they are applied, not when they are proposed. So there are no pending
+changes to track or to drop, and an error is as committed and as ordered as a success.
+"""
+
+import hmac
+from collections.abc import Iterator, Sequence
+from struct import Struct
+from typing import Protocol
+
+from coordkit.errors import ProtocolError
+from coordkit.store import commands as c
+from coordkit.store import tree as t
+from coordkit.store.refusal import Refusal
+from coordkit.store.roster import Rules
+from coordkit.store.state import Session, State
+from coordkit.store.watches import Watches
+from coordkit.store.writes import WRITES, Caller
+from coordkit.wire.codes import Code, Op
+from coordkit.wire.handshake import PASSWORD_BYTES
+from coordkit.wire.jute import REQUEST_HEADER, Reader
+
+LOGGED_OPCODES = frozenset({*WRITES, Op.CLOSE_SESSION, Op.RECONFIG, Op.HAND_OVER})
+_MTIME = Struct(">q")
+
+
+class Asker(Protocol):
+    """The connection that a command came from."""
+
+    def answer(self, xid: int, zxid: int, code: int, body: bytes) -> None: ...
+
+    def await_reconfig(self, xid: int) -> None: ...
+
+    def attached(self, session_id: int, session: Session | None) -> None:
+        """None: there is no such session, or the password is wrong."""
+
+    def close(self, reason: str) -> None: ...
+
+
+class Host(Protocol):
+    def claim(self, origin: int) -> Iterator[Asker] | None:
+        """If this member made the submission, who asked for each of its commands."""
+
+    def session_detached(self, session_id: int, reason: str) -> None: ...
+
+    def hand_over_requested(self, successor: int) -> None: ...
+
+
+class Machine:
+    def __init__(self, host: Host, rules: Rules, max_watches: int) -> None:
+        self._host = host
+        self._rules = rules
+        self.state = State()
+        self.state.tree.plant()
+        self.watches = Watches(self.state.tree, max_watches)
+        self.caller = Caller()  # its zxid is that of the last write applied
+        self.active_sessions: set[int] = set()  # those with a command since the host last cleared this
+        self._in_sync = b""
+
+    def install(self, state: State, zxid: int) -> None:
+        self.state, self.watches.tree, self.caller.zxid = state, state.tree, zxid
+
+    def apply_membership(self, zxid: int, lines: str | None) -> None:
+        """`lines` is None for the first half of a change."""
+        self.caller.zxid = zxid
+        if lines is not None:
+            self.state.roster.take_effect(self.state.tree, lines, zxid, self.state.time_ms)
+            self.watches.fire(zxid)
+
+    def apply(self, previous_zxid: int, last_zxid: int, payload: bytes) -> None:
+        """Raises ProtocolError, at the same point on every member, if a peer has logged nonsense."""
+        self.caller.zxid = previous_zxid
+        try:
+            if payload:
+                self._apply_submissions(Reader(payload), last_zxid)
+        finally:
+            self.caller.zxid = last_zxid
+
+    def _apply_submissions(self, reader: Reader, last_zxid: int) -> None:
+        caller = self.caller
+        caller.time_ms, in_sync_count = reader.unpack(c.PREAMBLE)
+        self.state.time_ms = caller.time_ms
+        self._in_sync = reader.take(4 * in_sync_count)
+        while reader.offset < reader.end:
+            origin, size = reader.unpack(c.SUBMISSION)
+            askers = self._host.claim(origin)
+            end = reader.offset + size
+            while reader.offset < end:
+                kind, session_id, stamp, number, size = reader.unpack(c.COMMAND)
+                body = reader.take(size)
+                asker = next(askers, None) if askers else None
+                if not 0 < (number if kind == c.Kind.WRITES else 1) <= last_zxid - caller.zxid:
+                    raise ProtocolError("an entry holds more writes than zxids")
+                if kind == c.Kind.WRITES:
+                    self._apply_writes(session_id, stamp, number, body, asker)
+                else:
+                    caller.zxid += 1
+                    self._apply_other(kind, session_id, stamp, number, body, asker)
+
+    def _apply_writes(
+        self, session_id: int, attached_at: int, count: int, body: bytes, asker: Asker | None
+    ) -> None:
+        caller, tree = self.caller, self.state.tree
+        first, last = caller.zxid + 1, caller.zxid + count
+        session = self.state.sessions.get(session_id)
+        if session is not None and session.attached_at == attached_at:
+            session.last_active = first
+            self.active_sessions.add(session_id)
+            reader = Reader(body)
+            caller.session_id = session_id
+            caller.may_use_ttl, caller.may_reconfigure = reader.unpack(c.RIGHTS)
+            caller.identities = reader.buffer()
+            offset, size, unpack_header = reader.offset, len(body), REQUEST_HEADER.unpack_from
+            for zxid in range(first, last + 1):
+                if offset + 12 > size:
+                    raise ProtocolError("a command holds fewer writes than it says")
+                length, xid, opcode = unpack_header(body, offset)
+                reader.offset = offset + 12
+                reader.end = offset = offset + 4 + length
+                if length < 8 or offset > size:
+                    raise ProtocolError("a write does not fit its command")
+                caller.zxid = zxid
+                try:
+                    if (write := WRITES.get(opcode)) is None:
+                        if self._apply_special(opcode, xid, reader, asker):
+                            continue
+                        break
+                    code, reply = Code.OK, write(tree, caller, reader)
+                except Refusal as refusal:
+                    code, reply = refusal.code, b""
+                except ProtocolError:
+                    code, reply = Code.MARSHALLING_ERROR, b""
+                if tree.changes:
+                    self.watches.fire(zxid)
+                if asker is not None:
+                    asker.answer(xid, zxid, code, reply)
+        caller.zxid = last
+
+    def _apply_special(self, opcode: int, xid: int, reader: Reader, asker: Asker | None) -> bool:
+        """Carry out and answer a write that is not about the tree. False if it ends the session."""
+        caller, roster = self.caller, self.state.roster
+        if opcode == Op.CLOSE_SESSION:
+            self._end_session(caller.session_id, "the session was closed", asker, xid)
+            return False
+        if opcode == Op.RECONFIG:
+            roster.reconfig(self.state.tree, caller, reader, self._rules, self._members_in_sync())
+            if asker:
+                asker.await_reconfig(xid)
+        elif opcode == Op.HAND_OVER:
+            successor = reader.int64()
+            roster.check_hand_over(caller, successor, self._rules, self._members_in_sync())
+            self._host.hand_over_requested(successor)
+            if asker:
+                asker.answer(xid, caller.zxid, Code.OK, b"")
+        else:
+            raise Refusal(Code.UNIMPLEMENTED)
+        return True
+
+    def _members_in_sync(self) -> Sequence[int]:
+        return [int.from_bytes(self._in_sync[at : at + 4]) for at in range(0, len(self._in_sync), 4)]
+
+    def _apply_other(
+        self, kind: int, session_id: int, stamp: int, number: int, body: bytes, asker: Asker | None
+    ) -> None:
+        if kind == c.Kind.OPEN:
+            if stamp < self.caller.zxid:
+                self._open_session(session_id, body, number, asker)
+            elif asker:
+                asker.close(f"the client has seen zxid {stamp:#x}, which this ensemble has not reached")
+        elif kind == c.Kind.EXPIRE:
+            session = self.state.sessions.get(session_id)
+            if session is not None and stamp in (-1, session.last_active):
+                self._end_session(session_id, "the session expired")
+        elif kind == c.Kind.REAP:
+            if self.is_reapable(body, self.caller.time_ms):
+                self.state.tree.delete(body, self.caller.zxid)
+                self.watches.fire(self.caller.zxid)
+        else:
+            raise ProtocolError(f"a command of unknown kind {kind}")
+
+    def _open_session(self, session_id: int, password: bytes, timeout_ms: int, asker: Asker | None) -> None:
+        zxid, sessions = self.caller.zxid, self.state.sessions
+        known = sessions.get(session_id)
+        session = None
+        if known is not None and hmac.compare_digest(known.password, password):
+            self._host.session_detached(session_id, "the session has moved to another connection")
+        elif session_id == 0 and len(password) == PASSWORD_BYTES:
+            session_id = zxid
+        else:
+            session_id = 0
+        if session_id:
+            sessions[session_id] = session = Session(timeout_ms, zxid, zxid, password)
+            self.active_sessions.add(session_id)
+        if asker:
+            asker.attached(session_id, session)
+
+    def _end_session(self, session_id: int, reason: str, asker: Asker | None = None, xid: int = 0) -> None:
+        tree, zxid = self.state.tree, self.caller.zxid
+        del self.state.sessions[session_id]
+        if asker is None:
+            self._host.session_detached(session_id, reason)
+        for path in list(tree.ephemerals.get(session_id, ())):
+            tree.delete(path, zxid)
+        self.watches.fire(zxid)
+        if asker:
+            asker.answer(xid, zxid, Code.OK, b"")
+            self._host.session_detached(session_id, reason)
+
+    def is_reapable(self, path: bytes, time_ms: int) -> bool:
+        tree = self.state.tree
+        lifetime = tree.lifetimes.get(path)
+        if lifetime is None or path in tree.children:
+            return False
+        if lifetime == t.CONTAINER:
+            return t.creates_under(tree.nodes[path]) > 0
+        mtime: int = _MTIME.unpack_from(tree.nodes[path], -44)[0]
+        return time_ms - mtime > lifetime

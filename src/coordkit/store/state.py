@@ -1,0 +1,114 @@
+"""Everything that is replicated, and its encoding as a snapshot."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+from struct import Struct, pack
+from typing import Final
+
+import attrs
+
+from coordkit.errors import ProtocolError
+from coordkit.store.roster import Roster
+from coordkit.store.tree import RESERVED, STAT_BYTES, Tree
+from coordkit.wire.jute import LONG, Reader, pack_text
+
+CHUNK_BYTES = 128 << 10
+_SESSION = Struct(">iqq16s")
+
+
+@attrs.define
+class Session:
+    timeout_ms: int
+    attached_at: int  # the zxid that gave it to its present connection
+    last_active: int  # the zxid of its latest command
+    password: bytes = attrs.field(repr=False)
+
+
+class _Table:
+    """The first byte of a chunk. The rest is a count, the lengths, then keys and values in turn."""
+
+    GENERAL: Final = 0
+    SESSIONS: Final = 1
+    NODES: Final = 2
+    ACLS: Final = 3
+    LIFETIMES: Final = 4
+
+
+class State:
+    def __init__(self) -> None:
+        self.tree = Tree()
+        self.sessions: dict[int, Session] = {}
+        self.roster = Roster()
+        self.time_ms = 0  # of the latest entry
+
+    def chunks(self) -> Iterator[bytes]:
+        """The state as it is now. Only shallow copies are made at once."""
+        roster, tree = self.roster, self.tree
+        general = LONG.pack(self.time_ms) + LONG.pack(roster.version)
+        sessions = [
+            (LONG.pack(session_id), _SESSION.pack(s.timeout_ms, s.attached_at, s.last_active, s.password))
+            for session_id, s in self.sessions.items()
+        ]
+        tables: dict[int, Iterable[tuple[bytes, bytes]]] = {
+            _Table.GENERAL: [(b"", general + pack_text(roster.current) + pack_text(roster.wanted))],
+            _Table.SESSIONS: sessions,
+            _Table.NODES: tree.nodes.copy().items(),
+            _Table.ACLS: tree.acls.copy().items(),
+            _Table.LIFETIMES: ((path, LONG.pack(ttl)) for path, ttl in tree.lifetimes.copy().items()),
+        }
+        return (chunk for table, rows in tables.items() for chunk in _encode(table, rows))
+
+    def restore(self, chunk: bytes) -> None:
+        """Add one chunk to a state that started empty."""
+        reader = Reader(chunk)
+        table, count = reader.take(1)[0], reader.int32()
+        if count % 2 or not 0 <= count <= len(chunk):
+            raise ProtocolError("a snapshot chunk has an impossible count")
+        bounds = list(accumulate(reader.unpack(Struct(f">{count}I")), initial=5 + 4 * count))
+        if bounds[-1] != len(chunk):
+            raise ProtocolError("a snapshot chunk has the wrong size")
+        cells = iter([chunk[start:end] for start, end in pairwise(bounds)])
+        rows = zip(cells, cells, strict=True)
+        if table == _Table.NODES:
+            put = self.tree.put
+            for path, node in rows:
+                if len(node) < 4 + STAT_BYTES:
+                    raise ProtocolError("a node in a snapshot is too short")
+                put(path, node, None, None)
+        else:
+            for key, value in rows:
+                self._restore_row(table, key, Reader(value))
+
+    def _restore_row(self, table: int, key: bytes, value: Reader) -> None:
+        if table == _Table.GENERAL:
+            self.time_ms, self.roster.version = value.int64(), value.int64()
+            self.roster.current, self.roster.wanted = value.text(), value.text()
+        elif table == _Table.SESSIONS:
+            self.sessions[Reader(key).int64()] = Session(*value.unpack(_SESSION))
+        elif table == _Table.ACLS and key in self.tree.nodes:
+            self.tree.acls[key] = value.rest()
+        elif table == _Table.LIFETIMES and key in self.tree.nodes:
+            self.tree.lifetimes[key] = value.int64()
+        else:
+            raise ProtocolError("a snapshot has a row that belongs nowhere")
+
+    def check_restored(self) -> None:
+        nodes = self.tree.nodes.keys()
+        if not nodes >= RESERVED or not nodes >= self.tree.children.keys():
+            raise ProtocolError("a snapshot lacks some of its nodes")
+
+
+def _encode(table: int, rows: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:
+    def chunk() -> bytes:
+        return pack(f">Bi{len(cells)}I", table, len(cells), *map(len, cells)) + b"".join(cells)
+
+    cells: list[bytes] = []
+    size = 0
+    for row in rows:
+        cells += row
+        size += len(row[0]) + len(row[1])
+        if size >= CHUNK_BYTES:
+            yield chunk()
+            cells, size = [], 0
+    if cells:
+        yield chunk()

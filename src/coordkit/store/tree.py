@@ -1,0 +1,213 @@
+"""The znodes.
+
+A node is one immutable bytes value, laid out as the body of a getData reply: the data behind its
+length, then the Stat. So a read encodes nothing, a snapshot starts from a shallow copy, and the
+garbage collector has nothing to walk. Paths are UTF-8 bytes. What few nodes have, such as children
+or an ACL other than the open one, is kept in tables of its own.
+"""
+
+from struct import Struct
+from typing import NamedTuple, TypeVar
+
+from coordkit.model import READ_ACL_UNSAFE, Permissions
+from coordkit.store.access import OPEN_ACL, permissions
+from coordkit.store.refusal import Refusal
+from coordkit.wire.codes import Code, Event
+from coordkit.wire.jute import STAT, pack_acl, pack_buffer
+
+Key = TypeVar("Key")
+
+STAT_BYTES = STAT.size
+ROOT = b"/"
+CONFIG = b"/zookeeper/config"
+RESERVED = frozenset({ROOT, b"/zookeeper", b"/zookeeper/quota", CONFIG})
+CONTAINER = 0  # as a lifetime; any other is a TTL in milliseconds
+MAX_CREATES = 2**31 - 1
+
+READ, WRITE, CREATE, DELETE, ADMIN = (
+    int(Permissions[name]) for name in ("READ", "WRITE", "CREATE", "DELETE", "ADMIN")
+)
+
+# Views of the Stat, which is the last 68 bytes of a node.
+_VERSION = Struct(">i")
+_OWNER = Struct(">q")
+_CHILD_FIELDS = Struct(">I16siq")  # cversion, (aversion, owner, data length), children, pzxid
+_DATA_FIELDS = Struct(">8sq8sqi16si12s")  # czxid, mzxid, ctime, mtime, version, ..., data length, ...
+
+
+class Change(NamedTuple):
+    """Something that watches may want to hear of."""
+
+    event: int
+    path: bytes
+    acl: bytes | None
+
+
+def version_of(node: bytes) -> int:
+    version: int = _VERSION.unpack_from(node, -36)[0]
+    return version
+
+
+def owner_of(node: bytes) -> int:
+    owner: int = _OWNER.unpack_from(node, -24)[0]
+    return owner
+
+
+def creates_under(node: bytes) -> int:
+    """How many children were ever created. ZooKeeper shows cversion as twice that, less the children."""
+    cversion, _, children, _ = _CHILD_FIELDS.unpack_from(node, -32)
+    creates: int = ((cversion + children) & 0xFFFFFFFF) >> 1
+    return creates
+
+
+def next_version(version: int) -> int:
+    if 0 <= version < 2**31 - 1:
+        return version + 1
+    # -1 means "any version" in a request, so no node may have it.
+    return -(2**31) if version > 0 else 0 if version >= -2 else version + 1
+
+
+def split(path: bytes) -> tuple[bytes, bytes]:
+    parent, _, name = path.rpartition(b"/")
+    return parent or ROOT, name
+
+
+def _fixed_node(children: int) -> bytes:
+    return pack_buffer(b"") + STAT.pack(0, 0, 0, 0, 0, -children, 0, 0, 0, children, 0)
+
+
+class Tree:
+    """Mutators assume that the request has been checked."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[bytes, bytes] = {}
+        self.acls: dict[bytes, bytes] = {}
+        self.lifetimes: dict[bytes, int] = {}
+        self.children: dict[bytes, dict[bytes, None]] = {}
+        self.ephemerals: dict[int, dict[bytes, None]] = {}  # by session
+        self.changes: list[Change] = []
+        self.watched = False  # whether anyone wants `changes`
+        self._undo: dict[bytes, tuple[bytes | None, bytes | None, int | None]] | None = None
+
+    def plant(self) -> None:
+        """Add the nodes that a new ensemble starts with."""
+        self.put(ROOT, _fixed_node(1), None, None)
+        self.put(b"/zookeeper", _fixed_node(2), None, None)
+        self.put(CONFIG, _fixed_node(0), pack_acl(READ_ACL_UNSAFE), None)
+        self.put(b"/zookeeper/quota", _fixed_node(0), None, None)
+
+    def find(self, path: bytes, needed: int, identities: bytes) -> bytes:
+        """The node, provided that `identities` hold one of the `needed` permissions on it."""
+        node = self.nodes.get(path)
+        if node is None:
+            raise Refusal(Code.NO_NODE)
+        if path in self.acls and not permissions(self.acls[path], identities) & needed:
+            raise Refusal(Code.NO_AUTH)
+        return node
+
+    def put(self, path: bytes, node: bytes, acl: bytes | None, lifetime: int | None) -> None:
+        """Enter a node in every table, without touching its parent's Stat."""
+        self.nodes[path] = node
+        if acl:
+            self.acls[path] = acl
+        if lifetime is not None:
+            self.lifetimes[path] = lifetime
+        if owner := owner_of(node):
+            self.ephemerals.setdefault(owner, {})[path] = None
+        parent, name = split(path)
+        if name:
+            self.children.setdefault(parent, {})[name] = None
+
+    def _drop(self, path: bytes) -> None:
+        node = self.nodes.pop(path)
+        self.acls.pop(path, None)
+        self.lifetimes.pop(path, None)
+        if owner := owner_of(node):
+            _discard(self.ephemerals, owner, path)
+        parent, name = split(path)
+        if name:
+            _discard(self.children, parent, name)
+
+    def create(
+        self, path: bytes, data: bytes, acl: bytes, owner: int, lifetime: int | None, zxid: int, time_ms: int
+    ) -> bytes:
+        """`data` is packed, here and in `set_data`. Returns the node."""
+        if self._undo is not None:
+            self._remember(path)
+        node = data + STAT.pack(zxid, zxid, time_ms, time_ms, 0, 0, 0, owner, len(data) - 4, 0, zxid)
+        self.put(path, node, None if acl == OPEN_ACL else acl, lifetime)
+        if self.watched:
+            self.changes.append(Change(Event.CREATED, path, self.acls.get(path)))
+        self._count_child(split(path)[0], 1, zxid)
+        return node
+
+    def delete(self, path: bytes, zxid: int) -> None:
+        if self._undo is not None:
+            self._remember(path)
+        if self.watched:
+            self.changes.append(Change(Event.DELETED, path, self.acls.get(path)))
+        self._drop(path)
+        self._count_child(split(path)[0], -1, zxid)
+
+    def _count_child(self, path: bytes, added: int, zxid: int) -> None:
+        if self._undo is not None:
+            self._remember(path)
+        node = self.nodes[path]
+        cversion, middle, children, _ = _CHILD_FIELDS.unpack_from(node, -32)
+        exhausted = added > 0 and (cversion + children) & 0xFFFFFFFF == 2 * MAX_CREATES
+        cversion = (cversion + (-1 if exhausted else 1)) & 0xFFFFFFFF  # the sequence must never wrap
+        self.nodes[path] = node[:-32] + _CHILD_FIELDS.pack(cversion, middle, children + added, zxid)
+        if self.watched:
+            self.changes.append(Change(Event.CHILDREN_CHANGED, path, self.acls.get(path)))
+
+    def set_data(
+        self, path: bytes, node: bytes, data: bytes, expected: int, zxid: int, time_ms: int
+    ) -> bytes:
+        """Returns the new Stat. The version is checked here, where it is unpacked anyway."""
+        czxid, _, ctime, _, version, middle, _, rest = _DATA_FIELDS.unpack_from(node, -STAT_BYTES)
+        if expected != version and expected != -1:
+            raise Refusal(Code.BAD_VERSION)
+        if self._undo is not None:
+            self._remember(path)
+        version = version + 1 if 0 <= version < 2147483647 else next_version(version)
+        stat = _DATA_FIELDS.pack(czxid, zxid, ctime, time_ms, version, middle, len(data) - 4, rest)
+        self.nodes[path] = data + stat
+        if self.watched:
+            self.changes.append(Change(Event.DATA_CHANGED, path, self.acls.get(path)))
+        return stat
+
+    def set_acl(self, path: bytes, acl: bytes, aversion: int) -> bytes:
+        node = self.nodes[path]
+        self.nodes[path] = node = node[:-28] + _VERSION.pack(aversion) + node[-24:]
+        if acl == OPEN_ACL:
+            self.acls.pop(path, None)
+        else:
+            self.acls[path] = acl
+        return node[-STAT_BYTES:]
+
+    # A multi is all or nothing.
+
+    def begin(self) -> None:
+        self._undo = {}
+
+    def _remember(self, path: bytes) -> None:
+        assert self._undo is not None
+        if path not in self._undo:
+            self._undo[path] = self.nodes.get(path), self.acls.get(path), self.lifetimes.get(path)
+
+    def end(self, *, keep: bool) -> None:
+        undo, self._undo = self._undo, None
+        if undo and not keep:
+            self.changes.clear()
+            for path, (node, acl, lifetime) in undo.items():
+                if path in self.nodes:
+                    self._drop(path)
+                if node is not None:
+                    self.put(path, node, acl, lifetime)
+
+
+def _discard(table: dict[Key, dict[bytes, None]], key: Key, item: bytes) -> None:
+    items = table[key]
+    del items[item]
+    if not items:
+        del table[key]

@@ -1,0 +1,215 @@
+"""Clients' writes, carried out on the tree.
+
+The log holds requests as clients sent them, and every member runs this code on them in the same
+order. So nothing here may depend on anything but the tree and the `Caller`, and what a request
+does is part of the disk format. Errors come in the order in which ZooKeeper checks for them.
+"""
+
+from collections.abc import Callable
+from struct import Struct
+from typing import TypeAlias
+
+from coordkit.errors import ProtocolError
+from coordkit.model import path_problem
+from coordkit.store import access
+from coordkit.store import tree as t
+from coordkit.store.refusal import Refusal
+from coordkit.store.tree import STAT_BYTES, Tree
+from coordkit.wire.codes import Code, CreateMode, Op
+from coordkit.wire.jute import INT, MULTI_END, MULTI_HEADER, Reader, pack_buffer
+
+MAX_TTL_MS = 2**40 - 1
+_AVERSION = Struct(">i")
+_unpack_int = INT.unpack_from
+
+
+class Caller:
+    """Who makes a write, and when."""
+
+    __slots__ = ("identities", "may_reconfigure", "may_use_ttl", "session_id", "time_ms", "zxid")
+
+    def __init__(self) -> None:
+        self.identities = b""
+        self.may_reconfigure = self.may_use_ttl = False
+        self.session_id = self.time_ms = self.zxid = 0
+
+
+Write: TypeAlias = Callable[[Tree, Caller, Reader], bytes]  # returns the reply's body
+
+
+def _check_path(path: bytes) -> None:
+    if path_problem(path.decode(errors="replace")):
+        raise Refusal(Code.BAD_ARGUMENTS)
+
+
+def _parent_of(path: bytes) -> bytes:
+    if b"/" not in path or b"\0" in path:
+        raise Refusal(Code.BAD_ARGUMENTS)
+    return t.split(path)[0]
+
+
+def _find(tree: Tree, path: bytes, needed: int, caller: Caller) -> bytes:
+    if path not in tree.nodes:
+        _check_path(path)
+    return tree.find(path, needed, caller.identities)
+
+
+def _check_version(actual: int, expected: int) -> None:
+    if expected not in (-1, actual):
+        raise Refusal(Code.BAD_VERSION)
+
+
+def _read_packed_data(reader: Reader) -> bytes:
+    return pack_buffer(reader.nullable_buffer())
+
+
+def _lifetime(mode: int, ttl_ms: int, caller: Caller) -> int | None:
+    has_ttl = mode in (CreateMode.TTL, CreateMode.TTL_SEQUENTIAL)
+    if has_ttl and not caller.may_use_ttl:
+        raise Refusal(Code.UNIMPLEMENTED)
+    if not 0 <= mode <= CreateMode.TTL_SEQUENTIAL or not (
+        0 < ttl_ms <= MAX_TTL_MS if has_ttl else ttl_ms < 0
+    ):
+        raise Refusal(Code.BAD_ARGUMENTS)
+    return ttl_ms if has_ttl else t.CONTAINER if mode == CreateMode.CONTAINER else None
+
+
+def _create(tree: Tree, caller: Caller, reader: Reader, *, with_ttl: bool = False) -> tuple[bytes, bytes]:
+    path, data, acl = reader.buffer(), _read_packed_data(reader), access.read_packed_acl(reader)
+    mode = reader.int32()
+    lifetime = _lifetime(mode, reader.int64() if with_ttl else -1, caller)
+    parent_path = _parent_of(path)
+    acl = access.resolve(acl, caller.identities)
+    parent = tree.find(parent_path, t.CREATE, caller.identities)
+    if mode in (CreateMode.SEQUENTIAL, CreateMode.EPHEMERAL_SEQUENTIAL, CreateMode.TTL_SEQUENTIAL):
+        sequence = t.creates_under(parent)
+        if sequence >= t.MAX_CREATES:
+            raise Refusal(Code.BAD_ARGUMENTS)
+        path += b"%010d" % sequence
+    _check_path(path)
+    if path in tree.nodes:
+        raise Refusal(Code.NODE_EXISTS)
+    if t.owner_of(parent):
+        raise Refusal(Code.NO_CHILDREN_FOR_EPHEMERALS)
+    owner = caller.session_id if mode in (CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL) else 0
+    node = tree.create(path, data, acl, owner, lifetime, caller.zxid, caller.time_ms)
+    return pack_buffer(path), node[-STAT_BYTES:]
+
+
+def create(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    return _create(tree, caller, reader)[0]
+
+
+def create2(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    return b"".join(_create(tree, caller, reader))
+
+
+def create_ttl(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    return b"".join(_create(tree, caller, reader, with_ttl=True))
+
+
+def delete(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    path, version = reader.buffer(), reader.int32()
+    if path in t.RESERVED:
+        raise Refusal(Code.BAD_ARGUMENTS)
+    tree.find(_parent_of(path), t.DELETE, caller.identities)
+    if path not in tree.nodes:
+        raise Refusal(Code.NO_NODE)
+    _check_version(t.version_of(tree.nodes[path]), version)
+    if path in tree.children:
+        raise Refusal(Code.NOT_EMPTY)
+    tree.delete(path, caller.zxid)
+    return b""
+
+
+def set_data(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    # The commonest write, so it reads the record by offsets. A null path or data has length -1.
+    request, start, end = reader.data, reader.offset + 4, reader.end
+    if start + 8 > end or not -1 <= (size := _unpack_int(request, start - 4)[0]) <= end - start - 8:
+        raise ProtocolError("a path does not fit its record")
+    data_start = start + size if size > 0 else start
+    if not -1 <= (size := _unpack_int(request, data_start)[0]) <= end - data_start - 8:
+        raise ProtocolError("data does not fit its record")
+    data_end = data_start + 4 + size if size > 0 else data_start + 4
+    reader.offset = data_end + 4
+    path = request[start:data_start]
+    node = tree.nodes.get(path)
+    if node is None or path in tree.acls:
+        node = _find(tree, path, t.WRITE, caller)
+    version = _unpack_int(request, data_end)[0]
+    return tree.set_data(path, node, request[data_start:data_end], version, caller.zxid, caller.time_ms)
+
+
+def set_acl(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    path, acl, version = reader.buffer(), access.read_packed_acl(reader), reader.int32()
+    _check_path(path)
+    acl = access.resolve(acl, caller.identities)
+    (aversion,) = _AVERSION.unpack_from(tree.find(path, t.ADMIN, caller.identities), -28)
+    _check_version(aversion, version)
+    return tree.set_acl(path, acl, t.next_version(aversion))
+
+
+def check(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    path, version = reader.buffer(), reader.int32()
+    _check_version(t.version_of(_find(tree, path, t.READ, caller)), version)
+    return b""
+
+
+def check_alone(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    path = Reader(reader.data, reader.offset, reader.end).buffer()
+    return check(tree, caller, reader) + tree.nodes[path][-STAT_BYTES:]
+
+
+def sync(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    """Passing through the log is all it takes: that is a quorum round begun after it arrived."""
+    return _read_packed_data(reader)
+
+
+_PARTS: dict[int, tuple[Write, int]] = {  # with the opcode of the result
+    Op.CREATE: (create, Op.CREATE),
+    Op.CREATE2: (create2, Op.CREATE2),
+    Op.CREATE_CONTAINER: (create2, Op.CREATE2),
+    Op.CREATE_TTL: (create_ttl, Op.CREATE2),
+    Op.DELETE: (delete, Op.DELETE),
+    Op.SET_DATA: (set_data, Op.SET_DATA),
+    Op.CHECK: (check, Op.CHECK),
+}
+
+
+def failed_part(code: int) -> bytes:
+    return MULTI_HEADER.pack(Op.ERROR, False, code) + INT.pack(code)
+
+
+def multi(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    results: list[bytes] = []
+    failed = keep = False
+    tree.begin()
+    try:
+        while not (header := reader.unpack(MULTI_HEADER))[1]:
+            if header[0] not in _PARTS:
+                raise ProtocolError(f"opcode {header[0]} cannot be part of a multi")
+            write, result_opcode = _PARTS[header[0]]
+            try:
+                # Each write reads its whole record first, so an empty tree serves to skip one.
+                result = write(_NO_TREE if failed else tree, caller, reader)
+                results.append(MULTI_HEADER.pack(result_opcode, False, Code.OK) + result)
+            except Refusal as refusal:
+                if not failed:
+                    results = [failed_part(Code.OK)] * len(results)
+                results.append(failed_part(Code.RUNTIME_INCONSISTENCY if failed else refusal.code))
+                failed = True
+        keep = not failed
+    finally:
+        tree.end(keep=keep)
+    return b"".join(results) + MULTI_END
+
+
+_NO_TREE = Tree()
+
+WRITES: dict[int, Write] = {
+    **{opcode: write for opcode, (write, _) in _PARTS.items()},
+    Op.CHECK: check_alone,
+    Op.SET_ACL: set_acl,
+    Op.MULTI: multi,
+    Op.SYNC: sync,
+}
