@@ -24,7 +24,7 @@ class Settings:
     reap_interval: float = 60.0  # between sweeps for empty containers and lapsed TTL nodes
 
     snapshot_count: int = 100_000  # writes between snapshots
-    snapshot_log_bytes: int = 256 << 20  # or this much log, whichever comes first
+    snapshot_log_bytes: int = 64 << 20  # or this much log, whichever comes first
     log_cache_bytes: int = 8 << 20  # applied entries kept in memory for a DIFF
 
     max_request_bytes: int = MAX_FRAME_BYTES

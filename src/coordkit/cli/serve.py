@@ -1,0 +1,34 @@
+"""`coordkit serve`: one member as a process."""
+
+import gc
+import logging
+import signal
+from pathlib import Path
+
+import click
+import trio
+
+from coordkit.server.config import MemberConfig
+from coordkit.server.driver import Driver, logger
+from coordkit.server.zoo_cfg import read_zoo_cfg
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--quiet", "-q", is_flag=True, help="Log only warnings and errors.")
+def serve(file: Path, quiet: bool) -> None:
+    """Run one member from a zoo.cfg (or a .toml) FILE.
+
+    SIGTERM or Ctrl-C hands leadership over and stops it.
+    """
+    logging.basicConfig(
+        level=logging.WARNING if quiet else logging.INFO, format="%(asctime)s %(levelname)s %(message)s"
+    )
+    config = MemberConfig.from_toml(file) if file.suffix == ".toml" else read_zoo_cfg(file)
+    with Driver(config) as driver:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: driver.stop())
+        addresses = [str(a) for a in (driver.client_address, driver.secure_client_address) if a]
+        logger.info("member %d: listening for clients on %s", config.id, " and ".join(addresses))
+        gc.freeze()
+        trio.run(driver.run)

@@ -1,0 +1,325 @@
+"""One client's requests, from bytes in to bytes out.
+
+Replies keep request order. Writes go to the log at once. A read is answered at once unless one of
+this connection's writes is still on its way; then it waits in the queue, and runs right after that
+write is applied and before the next.
+
+Parsing stops while the connection's `load` is high, which is what bounds its memory.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from struct import Struct
+from typing import TYPE_CHECKING
+
+from coordkit.address import Address
+from coordkit.errors import ProtocolError
+from coordkit.model import Id
+from coordkit.server.core.links import Link
+from coordkit.server.core.submitter import MAX_PENDING_BYTES
+from coordkit.store import commands
+from coordkit.store.access import pack_identities
+from coordkit.store.machine import LOGGED_OPCODES
+from coordkit.store.reads import READS
+from coordkit.store.refusal import Refusal
+from coordkit.store.state import Session
+from coordkit.store.watches import TooManyWatches, event_frame
+from coordkit.wire.codes import Code, Event, KeeperState, Op
+from coordkit.wire.handshake import PASSWORD_BYTES, ConnectReply, ConnectRequest
+from coordkit.wire.jute import INT, REPLY_HEADER, REQUEST_HEADER, Reader
+
+if TYPE_CHECKING:
+    from coordkit.server.core.clients import Clients
+
+MAX_HANDSHAKE_BYTES = 1024
+HIGH_LOAD_BYTES = 1 << 20
+MAX_OUTPUT_BYTES = 64 << 20  # events cannot wait for a reader, so past this it is cut off
+MAX_UNPARSED_BYTES = 64 << 10
+REQUEST_OVERHEAD_BYTES = 200
+_SMALL_REPLIES = frozenset({Op.PING, Op.EXISTS, Op.ADD_WATCH, Op.CHECK_WATCHES, Op.REMOVE_WATCHES})
+_LAST_FOR_NOW = frozenset({Op.CLOSE_SESSION, Op.RECONFIG})
+_GOODBYE = event_frame(Event.NONE, b"", state=KeeperState.DISCONNECTED)
+_PATH_LENGTH = Struct(">12xi")
+
+
+class Connection(Link):
+    __slots__ = (
+        "_attached_at", "_barrier", "_clients", "_credentials", "_paused", "_produced", "_queue", "_reserved",
+        "backup", "heard_at", "hello", "host", "identities", "identity_list", "peer_address", "read_only",
+        "received", "session_id", "stalled", "timeout_ms", "watch_bytes", "watches",
+    )  # fmt: skip
+
+    def __init__(self, clients: "Clients", address: Address) -> None:
+        super().__init__(clients.links, MAX_HANDSHAKE_BYTES)
+        self._clients = clients
+        self.host, self.peer_address = address.host, address
+        self.heard_at = clients.now
+        self.hello: ConnectRequest | None = None
+        self.session_id = self.timeout_ms = self._attached_at = 0
+        self.read_only = False
+        self.received = 0
+        self.watches: dict[tuple[int, bytes], None] = {}
+        self.watch_bytes = 0
+        self.backup: Iterator[bytes] | None = None
+        self.identity_list: list[Id] = []
+        self.add_identity(Id("ip", address.host))
+        # A write's place is held by its cost; a read waits as (cost, xid, opcode, body).
+        self._queue: deque[int | tuple[int, int, int, bytes]] = deque()
+        self._reserved = 0  # what the queue holds, and the replies that it will make
+        self._produced = 0  # output of this turn
+        self._barrier = False  # the last request in the queue must finish before any other starts
+        self._paused = False
+        self.stalled = False  # there may be whole requests in the inbox
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    def add_identity(self, identity: Id) -> None:
+        if identity not in self.identity_list:
+            self.identity_list.append(identity)
+            self.identities = pack_identities(self.identity_list)
+            settings = self._clients.settings
+            self._credentials = commands.credentials(
+                self.identities, may_use_ttl=settings.ttl_nodes, may_reconfigure=settings.reconfig
+            )
+
+    # Input
+
+    def receive(self, data: bytes) -> None:
+        clients = self._clients
+        try:
+            if self.session_id:
+                clients.touched.add(self.session_id)
+                self.heard_at = clients.now
+                if not self.stalled and (clients.accepting or self.read_only):
+                    self._parse(self.inbox.take(data))
+                    return
+            elif self.hello is None:
+                self._parse_hello(self.inbox.take(data))
+                return
+            self.inbox.add(data)
+            self._stall()
+        except ProtocolError as error:
+            self.close(str(error), complain=True)
+
+    def _parse_hello(self, data: bytes) -> None:
+        if len(data) >= 4 and data[:4].isalpha():
+            self._clients.answer_word(self, data[:4].decode())
+        elif len(data) < 4 or len(data) < (end := 4 + self.inbox.checked(INT.unpack_from(data)[0])):
+            self.inbox.keep(data, 0)
+        else:
+            self.hello = ConnectRequest.parse(data[4:end])
+            self.inbox.limit = self._clients.settings.max_request_bytes
+            self.inbox.add(data[end:])
+            self._stall()
+            self._clients.greet(self)
+
+    def _stall(self) -> None:
+        self.stalled = True
+        self._clients.stalled[self] = None
+        if len(self.inbox) > MAX_UNPARSED_BYTES and not self._paused:
+            self._paused = True
+            self.links.effects.reading.append((self.id, False))
+
+    def resume(self) -> None:
+        clients = self._clients
+        if not (self.stalled and self.session_id and (clients.accepting or self.read_only)):
+            return
+        if self._room() > 0:
+            self.stalled = False
+            del clients.stalled[self]
+            try:
+                self._parse(self.inbox.take())
+            except ProtocolError as error:
+                self.close(str(error), complain=True)
+            if self._paused and not self.closed and not self.stalled:
+                self._paused = False
+                self.links.effects.reading.append((self.id, True))
+
+    def _room(self) -> int:
+        if self._barrier or self._clients.submitter.pending_bytes > MAX_PENDING_BYTES:
+            return 0
+        return HIGH_LOAD_BYTES - self._produced - self._reserved - self.backlog
+
+    def _parse(self, data: bytes) -> None:
+        clients, queue, output = self._clients, self._queue, self.output
+        machine = clients.machine
+        nodes, acls, zxid = machine.state.tree.nodes, machine.state.tree.acls, machine.caller.zxid
+        offset, size, limit, room = 0, len(data), self.inbox.limit, self._room()
+        writes: list[bytes] = []
+        count = 0
+        while offset + 12 <= size and room > 0:
+            length, xid, opcode = REQUEST_HEADER.unpack_from(data, offset)
+            end = offset + 4 + length
+            if end > size or not 8 <= length <= limit:
+                if length < 8:
+                    raise ProtocolError(f"a frame of {length} bytes is too short for a request")
+                break
+            count += 1
+            if (
+                opcode == 4  # the common case of Op.GET_DATA, inlined: no watch, no ACL, no queue
+                and not queue
+                and not data[end - 1]
+                and (node := nodes.get(path := data[offset + 16 : end - 1])) is not None
+                and path not in acls
+                and _PATH_LENGTH.unpack_from(data, offset)[0] == length - 13
+            ):
+                if not output:
+                    self.links.with_output.append(self)
+                cost = len(node) + 16
+                output.append(REPLY_HEADER.pack(cost, xid, zxid, 0))
+                output.append(node)
+                self._produced += cost
+                room -= cost
+            elif opcode in LOGGED_OPCODES and not self.read_only:
+                writes.append(data[offset:end])
+                cost = length + REQUEST_OVERHEAD_BYTES
+                queue.append(cost)
+                self._reserved += cost
+                room -= cost
+                if opcode in _LAST_FOR_NOW:
+                    self._barrier, room = True, 0
+            elif opcode == Op.AUTH:
+                self._submit(writes)  # under the identities that they were sent with
+                clients.authenticate(self, xid, Reader(data, offset + 12, end))
+                room = self._room()
+            elif queue:
+                room -= self._enqueue_read(xid, opcode, data[offset + 12 : end])
+            else:
+                room -= self._read(xid, opcode, Reader(data, offset + 12, end))
+            if self.closed:
+                return
+            offset = end
+        self.received += count
+        if writes:
+            self._submit(writes)
+        if offset < size:
+            self.inbox.keep(data, offset)
+            if room <= 0:
+                self._stall()
+
+    def _submit(self, writes: list[bytes]) -> None:
+        if writes:
+            command = commands.writes(self.session_id, self._attached_at, self._credentials, writes)
+            self._clients.submitter.add(command, len(writes), self)
+            writes.clear()
+
+    def _enqueue_read(self, xid: int, opcode: int, body: bytes) -> int:
+        tree = self._clients.machine.state.tree
+        cost = len(body) + REQUEST_OVERHEAD_BYTES
+        if opcode == Op.GET_DATA:
+            cost += len(tree.nodes.get(body[4:-1], b""))
+        elif opcode in (Op.GET_CHILDREN, Op.GET_CHILDREN2):
+            cost += 64 * len(tree.children.get(body[4:-1], ()))
+        elif opcode not in _SMALL_REPLIES:
+            cost += HIGH_LOAD_BYTES // 8
+        self._queue.append((cost, xid, opcode, body))
+        self._reserved += cost
+        return cost
+
+    def _read(self, xid: int, opcode: int, reader: Reader) -> int:
+        clients = self._clients
+        machine = clients.machine
+        code, body = Code.OK, b""
+        try:
+            if (read := READS.get(opcode)) is not None:
+                body = read(machine.watches, self, reader)
+            else:
+                body = clients.unusual_request(self, opcode)
+        except Refusal as refusal:
+            code = refusal.code
+        except ProtocolError:
+            code = Code.MARSHALLING_ERROR
+        except TooManyWatches as error:
+            self.close(str(error), complain=True)
+        self.reply(xid, machine.caller.zxid, code, body)
+        if code == Code.UNIMPLEMENTED or code == Code.MARSHALLING_ERROR:
+            self.close(f"a request with opcode {opcode} is unknown or malformed", complain=True)
+        elif opcode == Op.CLOSE_SESSION:
+            self.close("the read-only session was closed")
+        return len(body) + 20
+
+    # Output
+
+    def reply(self, xid: int, zxid: int, code: int, body: bytes) -> None:
+        self.notify(REPLY_HEADER.pack(16 + len(body), xid, zxid, code) + body)
+
+    def notify(self, frame: bytes) -> None:
+        if not self.closed:
+            if not self.output:
+                self.links.with_output.append(self)
+            self.output.append(frame)
+            self._produced += len(frame)
+            if self._produced + self.backlog > MAX_OUTPUT_BYTES:
+                self.close("it does not read what it is sent", complain=True)
+
+    def answer(self, xid: int, zxid: int, code: int, body: bytes) -> None:
+        """The oldest write has been applied."""
+        if self.closed:
+            return
+        queue, output = self._queue, self.output
+        if not output:
+            self.links.with_output.append(self)
+        output.append(REPLY_HEADER.pack(16 + len(body), xid, zxid, code) + body)
+        self._produced += len(body)
+        self._reserved -= queue.popleft()  # type: ignore[operator]
+        if code == Code.MARSHALLING_ERROR:
+            self.close("a write is malformed", complain=True)
+        while queue and type(waiting := queue[0]) is tuple:
+            queue.popleft()
+            self._reserved -= waiting[0]
+            self._read(waiting[1], waiting[2], Reader(waiting[3]))
+        if not queue:
+            self._barrier = False
+
+    def await_reconfig(self, xid: int) -> None:
+        self._clients.reconfig_asker = self, xid
+
+    def take_output(self) -> bytes:
+        self._produced = 0
+        if self.stalled:
+            self._clients.resumable[self] = None
+        return super().take_output()
+
+    def backlog_changed(self, size: int) -> None:
+        if size < self.backlog:
+            self._clients.touched.add(self.session_id)  # its pings may be among what is not yet read
+        self.backlog = size
+        if self.stalled:
+            self._clients.resumable[self] = None
+
+    # The session
+
+    def attached(self, session_id: int, session: Session | None) -> None:
+        if self.closed:
+            return
+        assert self.hello
+        flag = None if self.hello.read_only is None else self.read_only
+        if session is None:
+            self.send(ConnectReply(0, 0, bytes(PASSWORD_BYTES), flag).frame())
+            self.close("the session has expired")
+        else:
+            self.session_id, self.timeout_ms, self._attached_at = (
+                session_id,
+                session.timeout_ms,
+                session.attached_at,
+            )
+            self.send(ConnectReply(session.timeout_ms, session_id, session.password, flag).frame())
+            self._clients.attached(self)
+
+    def say_goodbye(self, reason: str) -> None:
+        """Close, telling a client that understands that it may safely send its open requests again."""
+        if self.session_id and not self._queue and self.hello and self.hello.goodbye_capable:
+            self.notify(_GOODBYE)
+        self.close(reason)
+
+    def close(self, reason: str, *, complain: bool = False) -> None:
+        if not self.closed:
+            self.release()
+            self._queue.clear()
+            self.backup = None
+            self._clients.closed(self, reason, complain)
+
+    def lost(self, reason: str) -> None:
+        self.close(reason)

@@ -1,0 +1,43 @@
+"""A leader's housekeeping: expiring silent sessions, and reaping containers and TTL nodes."""
+
+from collections.abc import Iterable
+
+from coordkit.store import commands
+from coordkit.store.machine import Machine
+
+REAP_CHECKS_PER_TURN = 5000
+
+
+class Janitor:
+    """Lives as long as one leadership, and starts by granting every session a full timeout."""
+
+    def __init__(self, machine: Machine, now: float, reap_interval: float) -> None:
+        self._machine = machine
+        self._reap_interval = reap_interval
+        self._reap_at = now + reap_interval
+        self._to_check: list[bytes] = []
+        self._deadlines: dict[int, float] = {}
+        self.touch(machine.state.sessions, now)
+
+    def touch(self, session_ids: Iterable[int], now: float) -> None:
+        sessions = self._machine.state.sessions
+        for session_id in session_ids:
+            if session := sessions.get(session_id):
+                self._deadlines[session_id] = now + session.timeout_ms / 1000
+
+    def next_reap_at(self, now: float) -> float:
+        return now if self._to_check else self._reap_at
+
+    def due(self, now: float, time_ms: int) -> list[bytes]:
+        """The commands to submit. Call `touch` first, with all activity applied so far."""
+        state = self._machine.state
+        overdue = sorted(session_id for session_id, deadline in self._deadlines.items() if deadline < now)
+        for session_id in overdue:
+            del self._deadlines[session_id]
+        due = [commands.expire(s, state.sessions[s].last_active) for s in overdue if s in state.sessions]
+        if now >= self._reap_at and not self._to_check:
+            self._reap_at, self._to_check = now + self._reap_interval, list(state.tree.lifetimes)
+        for _ in range(min(REAP_CHECKS_PER_TURN, len(self._to_check))):
+            if self._machine.is_reapable(path := self._to_check.pop(), time_ms):
+                due.append(commands.reap(path))
+        return due

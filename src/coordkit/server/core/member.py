@@ -1,0 +1,269 @@
+"""The pure member. Production and the simulator drive this same object.
+
+A turn goes:
+
+1. `begin_turn` with the time;
+2. any events: `accept_client`, `accept_peer`, `received`, `closed`, `backlog`, `disk_done`;
+3. `step`, then `take_disk_writes`; a disk that is quick may finish them now, and repeat this;
+4. `take_effects`.
+
+The next turn is due at `wake_at`, or at the next event.
+"""
+
+from collections.abc import Callable, Iterator
+
+from coordkit.address import Address
+from coordkit.errors import ProtocolError
+from coordkit.model import Id
+from coordkit.server.core.clients import Clients
+from coordkit.server.core.connection import Connection
+from coordkit.server.core.janitor import Janitor
+from coordkit.server.core.links import Effects, Links
+from coordkit.server.core.peer_links import PeerLink, PeerNetwork
+from coordkit.server.core.rules import MembershipRules
+from coordkit.server.core.settings import Settings
+from coordkit.server.core.status import MemberStatus, status_of
+from coordkit.server.core.submitter import SUBMISSION_BYTES
+from coordkit.store import commands
+from coordkit.store.machine import Asker, Machine
+from coordkit.store.state import State
+from coordkit.wire.jute import LONG
+from coordkit.zab.compaction import Compactor
+from coordkit.zab.history import History
+from coordkit.zab.leader import Leader
+from coordkit.zab.membership import Membership, format_servers, parse_servers
+from coordkit.zab.messages import NOBODY, Entry
+from coordkit.zab.peer import Peer
+from coordkit.zab.ports import DiskWrite, Recovered, Timing
+
+MAX_GRACE_SECONDS = 0.2
+COMPLAINTS_PER_HEARTBEAT = 3
+
+
+class Member:
+    def __init__(
+        self, settings: Settings, recovered: Recovered, random_bytes: Callable[[int], bytes], now: float
+    ) -> None:
+        self.settings = settings
+        self.random_bytes = random_bytes
+        self.now = now
+        self._wall_time = 0.0
+        self.links = Links()
+        self.machine = Machine(self, MembershipRules(), settings.max_watches)
+        self.clients = Clients(self)
+        self.history = History(self, Membership(settings.servers), settings.log_cache_bytes)
+        self._janitor: Janitor | None = None
+        self._timer_at = now
+        self._complaints = 0
+        tick = settings.tick
+        # Members snapshot at different moments, so that a quorum is never busy with it at once.
+        snapshot_count = max(1, settings.snapshot_count * (256 + random_bytes(1)[0]) // 512)
+        self.peer = Peer(
+            member_id=settings.id,
+            seeds=settings.servers,
+            join=settings.join,
+            new_ensemble_id=int.from_bytes(random_bytes(7)) + 1,
+            timing=Timing(
+                tick / 2, tick * settings.sync_limit, tick * settings.init_limit, min(tick, MAX_GRACE_SECONDS)
+            ),
+            history=self.history,
+            compactor=Compactor(self.history, self, snapshot_count, settings.snapshot_log_bytes),
+            network=PeerNetwork(self),
+            application=self,
+        )
+        self.begin_turn(now, 0.0)
+        self.history.recover(recovered)
+        self.clients.hold()
+
+    # For the driver
+
+    def begin_turn(self, now: float, wall_time: float) -> None:
+        """`now` never goes back. `wall_time`, in seconds since 1970, only stamps writes."""
+        self.now = self.peer.now = self.clients.now = self.clients.submitter.now = now
+        self._wall_time = wall_time
+
+    def accept_client(self, address: Address) -> int:
+        return self.clients.accept(address)
+
+    def accept_peer(self, address: Address) -> int:
+        link = PeerLink(self, address.host)
+        self.peer.mesh.accepted(link.id)
+        return link.id
+
+    def identify(self, link: int, identity: Id) -> None:
+        """A client has proved an identity outside the protocol, as with a certificate."""
+        if isinstance(connection := self.links.open.get(link), Connection):
+            connection.add_identity(identity)
+
+    def received(self, link: int, data: bytes) -> None:
+        if known := self.links.open.get(link):
+            known.receive(data)
+
+    def closed(self, link: int, reason: str) -> None:
+        if known := self.links.open.get(link):
+            known.lost(reason)
+
+    def backlog(self, link: int, size: int) -> None:
+        """How many sent bytes the link has yet to take. Until told, the member assumes none."""
+        if known := self.links.open.get(link):
+            known.backlog_changed(size)
+
+    def disk_done(self, count: int) -> None:
+        self.history.disk_done(count)
+
+    def step(self) -> None:
+        peer, clients = self.peer, self.clients
+        if self.now >= self._timer_at:
+            self._on_timer()
+        while True:
+            clients.step()
+            role = peer.role
+            if role.serving and clients.submitter.has_unsent:
+                clients.submitter.send(role)
+            if self._janitor and isinstance(role, Leader) and (wanted := self.machine.state.roster.wanted):
+                role.reconfigure(parse_servers(wanted.splitlines()))
+            committed = self.history.committed
+            peer.step()
+            changed = peer.role is not role or clients.submitter.has_unsent
+            reconfigures = self.history.committed != committed and self.machine.state.roster.wanted
+            if not (peer.role.serving and (changed or reconfigures)):
+                break
+        if clients.retiring:
+            clients.retire()
+
+    def take_disk_writes(self) -> list[DiskWrite]:
+        writes, self.history.writes = self.history.writes, []
+        return writes
+
+    def take_effects(self) -> Effects:
+        return self.links.take_effects()
+
+    @property
+    def wake_at(self) -> float:
+        return self.now if self.clients.has_work else min(self._timer_at, self.peer.timer_at)
+
+    def status(self) -> MemberStatus:
+        return status_of(self)
+
+    def retire(self) -> None:
+        """Begin an orderly stop. The driver waits for `retired`, though not for ever."""
+        self.peer.retire()
+        self.clients.retire()
+
+    @property
+    def retired(self) -> bool:
+        role = self.peer.role
+        handing_over = isinstance(role, Leader) and role.established and role.possible_successors()
+        return self.peer.retiring and not handing_over and not self.clients.connections
+
+    def expire_session(self, session_id: int) -> None:
+        """End a session now. Only a serving member can."""
+        self._submit_unasked([commands.expire(session_id, -1)])
+
+    # Timers
+
+    def _on_timer(self) -> None:
+        clients, machine = self.clients, self.machine
+        self._complaints = 0
+        clients.on_timer()
+        # In step with the heartbeat, so that an idle member wakes once for both.
+        self._timer_at = min(self.now + self.peer.timing.heartbeat, clients.hold_until or float("inf"))
+        if self.peer.heartbeat_at > self.now:
+            self._timer_at = min(self._timer_at, self.peer.heartbeat_at)
+        if self._janitor:
+            self._janitor.touch(machine.active_sessions | clients.touched, self.now)
+            clients.touched.clear()
+            self._submit_unasked(self._janitor.due(self.now, int(1000 * self._wall_time)))
+            self._timer_at = min(self._timer_at, self._janitor.next_reap_at(self.now) + 1e-6)
+        machine.active_sessions.clear()
+
+    def _submit_unasked(self, due: list[bytes]) -> None:
+        batch: list[bytes] = []
+        size = 0
+        for count, command in enumerate(due, 1):
+            batch.append(command)
+            size += len(command)
+            if size >= SUBMISSION_BYTES or count == len(due):
+                self.peer.role.submit(len(batch), commands.submission(commands.NO_ORIGIN, batch))
+                batch, size = [], 0
+
+    # For ZAB
+
+    def apply(self, entry: Entry) -> None:
+        try:
+            self.machine.apply(entry.previous, entry.zxid, entry.payload)
+        except ProtocolError as error:
+            self.complain(f"skipped the rest of entry {entry.zxid:#x}: {error}")
+            self.clients.drop_sessions("its writes may have been skipped")
+
+    def apply_membership(self, zxid: int, membership: Membership) -> None:
+        self.machine.apply_membership(
+            zxid, None if membership.is_joint else format_servers(membership.servers)
+        )
+        self.clients.membership_applied()
+
+    def snapshot(self) -> Iterator[bytes]:
+        return self.machine.state.chunks()
+
+    def restorer(self) -> "_Restorer":
+        return _Restorer(self)
+
+    def preamble(self, in_sync: list[int]) -> bytes:
+        return commands.preamble(int(1000 * self._wall_time), in_sync)
+
+    def serving_changed(self) -> None:
+        role = self.peer.role
+        leads = role.serving and isinstance(role, Leader)
+        self._janitor = Janitor(self.machine, self.now, self.settings.reap_interval) if leads else None
+        if role.serving:
+            self.clients.serve()
+        else:
+            self.clients.hold()
+        self._timer_at = self.now
+
+    def note_for_leader(self) -> bytes:
+        note = b"".join(map(LONG.pack, sorted(self.clients.touched)))
+        self.clients.touched.clear()
+        return note
+
+    def note_from_follower(self, note: bytes) -> None:
+        if len(note) % LONG.size:
+            raise ProtocolError("a list of sessions has the wrong size")
+        if self._janitor and note:
+            self._janitor.touch((session_id for (session_id,) in LONG.iter_unpack(note)), self.now)
+
+    def report(self, text: str, *, warning: bool = False) -> None:
+        self.links.effects.reports.append((warning, text))
+
+    def complain(self, text: str) -> None:
+        """A warning that others can cause at will, and so is rationed."""
+        self._complaints += 1
+        if self._complaints <= COMPLAINTS_PER_HEARTBEAT:
+            self.report(text, warning=True)
+
+    # For the store
+
+    def claim(self, origin: int) -> Iterator[Asker] | None:
+        return self.clients.submitter.claim(origin)
+
+    def session_detached(self, session_id: int, reason: str) -> None:
+        self.clients.session_detached(session_id, reason)
+
+    def hand_over_requested(self, successor: int) -> None:
+        if self._janitor and isinstance(role := self.peer.role, Leader):
+            role.hand_over(NOBODY if successor == -1 else successor)
+
+
+class _Restorer:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._state = State()
+
+    def feed(self, chunk: bytes) -> None:
+        self._state.restore(chunk)
+
+    def install(self, zxid: int, membership: Membership) -> None:
+        self._state.check_restored()
+        # The replies and events between the old state and this one are lost.
+        self._member.clients.drop_sessions("this member was sent a snapshot")
+        self._member.machine.install(self._state, zxid)

@@ -1,0 +1,59 @@
+"""Carries ZAB's messages over byte links."""
+
+from typing import TYPE_CHECKING
+
+from coordkit.address import Address
+from coordkit.errors import ProtocolError
+from coordkit.server.core.links import Link
+from coordkit.zab.messages import MAX_HELLO_BYTES, MAX_MESSAGE_BYTES, MESSAGES, Message
+
+if TYPE_CHECKING:
+    from coordkit.server.core.member import Member
+
+
+class PeerLink(Link):
+    __slots__ = ("_member", "_name")
+
+    def __init__(self, member: "Member", name: str) -> None:
+        # Each direction opens with one small message, and waits for the other's before it sends more.
+        super().__init__(member.links, MAX_HELLO_BYTES)
+        self._member = member
+        self._name = name
+
+    def receive(self, data: bytes) -> None:
+        peer = self._member.peer
+        try:
+            for body in self.inbox.frames(data):
+                if self.closed:
+                    return
+                peer.received(self.id, MESSAGES.parse(body))
+                self.inbox.limit = MAX_MESSAGE_BYTES
+        except ProtocolError as error:
+            self._member.complain(f"closed the peer link with {self._name}: {error}")
+            self.lost(str(error))
+
+    def lost(self, reason: str) -> None:
+        self._member.peer.hang_up(self.id, reason)
+
+    def backlog_changed(self, size: int) -> None:
+        if size > 2 * MAX_MESSAGE_BYTES:
+            self.lost("it does not read what it is sent")
+
+
+class PeerNetwork:
+    def __init__(self, member: "Member") -> None:
+        self._member = member
+        self._open = member.links.open
+
+    def dial(self, address: Address) -> int:
+        link = PeerLink(self._member, str(address))
+        self._member.links.effects.dials.append((link.id, address))
+        return link.id
+
+    def send(self, link: int, message: Message) -> None:
+        if link in self._open:
+            self._open[link].send(MESSAGES.frame(message))
+
+    def close(self, link: int) -> None:
+        if link in self._open:
+            self._open[link].release()

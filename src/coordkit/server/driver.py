@@ -1,0 +1,235 @@
+"""Runs the pure member on real sockets, disks and clocks."""
+
+import logging
+import os
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Self
+
+import attrs
+import trio
+
+from coordkit.address import Address
+from coordkit.disk.files import locked_directories
+from coordkit.disk.storage import Storage
+from coordkit.errors import DamagedDataError, MemberFailedError, ProtocolError
+from coordkit.model import Id
+from coordkit.server import security
+from coordkit.server.config import MemberConfig
+from coordkit.server.core.links import Effects
+from coordkit.server.core.member import Member
+from coordkit.server.core.settings import Settings
+from coordkit.server.disk_worker import DiskWorker
+from coordkit.server.reactor import Reactor
+from coordkit.server.sockets import Listener, SocketLink, resolve
+from coordkit.tls import TlsLayer
+
+logger = logging.getLogger("coordkit.server")
+
+STOP_SECONDS = 5.0
+_abandoned: list[ExitStack] = []  # directories that must stay locked, because a write to them hangs
+
+
+class Driver:
+    """`with Driver(config) as driver: trio.run(driver.run)`, on a thread that does nothing else.
+
+    Entering takes the ports and the data directory, and reads the data. Other threads may use only
+    `stop` and `reactor.call_soon`.
+    """
+
+    def __init__(self, config: MemberConfig, on_report: Callable[[], None] = lambda: None) -> None:
+        self.config = config
+        self.client_address: Address | None = None
+        self.secure_client_address: Address | None = None
+        self._on_report = on_report  # called after each change of role, among other times
+        self._peer_tls = security.peer_contexts(config)
+        self._client_tls = security.client_context(config)
+        self._links: dict[int, SocketLink] = {}
+        self._client_listeners: list[Listener] = []
+        self._lost_seconds = 0.0
+        self._due_at = self._stop_at = float("inf")
+
+    def __enter__(self) -> Self:
+        config = self.config
+        with ExitStack() as stack:
+            self._files = stack.enter_context(ExitStack())
+            directories = self._files.enter_context(locked_directories(config.data_dir, config.log_dir))
+            storage = self._files.enter_context(
+                closing(Storage(*directories, config.id, config.snapshots_kept))
+            )
+            self.reactor = stack.enter_context(closing(Reactor()))
+            settings = self._listen(stack)
+            try:
+                self.member = Member(settings, storage.open(), os.urandom, time.monotonic())
+            except ProtocolError as error:
+                raise DamagedDataError(f"the data in {config.data_dir} cannot be read: {error}") from error
+            except OSError as error:
+                raise self._disk_failure(error) from error
+            self._disk = DiskWorker(
+                storage, self.reactor, self.member.disk_done, f"coordkit-disk-{config.id}"
+            )
+            self._resources = stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        for link in list(self._links.values()):
+            link.abort()
+        if not self._disk.close():
+            _abandoned.append(self._files.pop_all())
+        self._resources.close()
+
+    def _listen(self, stack: ExitStack) -> Settings:
+        def listen(
+            address: Address, purpose: str, accept: Callable[[socket.socket, Address], None]
+        ) -> Listener:
+            return stack.enter_context(closing(Listener(self.reactor, address, purpose, accept)))
+
+        config, settings = self.config, self.config.settings()
+        servers, description = dict(settings.servers), dict(settings.description)
+        port = listen(config.listen_address, "peers", self._accept_peer).address.port
+        own = servers[config.id]
+        servers[config.id] = own._replace(address=Address(own.address.host, own.address.port or port))
+        if config.plain_clients:
+            self._client_listeners.append(listen(config.client_address, "clients", self._accept_client))
+            self.client_address = self._client_listeners[-1].address
+            description["clientPort"] = str(self.client_address.port)
+        if config.secure_client_address:
+            accept = partial(self._accept_client, context=self._client_tls)
+            self._client_listeners.append(listen(config.secure_client_address, "TLS clients", accept))
+            self.secure_client_address = self._client_listeners[-1].address
+            description["secureClientPort"] = str(self.secure_client_address.port)
+        return attrs.evolve(settings, servers=servers, description=description)
+
+    async def run(self) -> None:
+        """Returns after `stop`. Raises MemberFailedError if the member cannot go on."""
+        failure: Exception | None = None
+        async with trio.open_nursery() as self._nursery:
+            try:
+                await self.reactor.run(self)
+            except Exception as error:
+                failure = error
+            self._nursery.cancel_scope.cancel()
+        if isinstance(failure, OSError):  # sockets keep their errors to themselves
+            error_to_raise = self._disk_failure(failure)
+            logger.error("%s", error_to_raise)
+            raise error_to_raise from failure
+        if failure:
+            logger.error("member %d has stopped on an internal error", self.config.id, exc_info=failure)
+            raise MemberFailedError(f"member {self.config.id} has stopped on {failure!r}") from failure
+
+    def _disk_failure(self, error: OSError) -> MemberFailedError:
+        place = error.filename or self.config.log_dir or self.config.data_dir
+        reason = error.strerror or error
+        return MemberFailedError(f"member {self.config.id} has stopped on a disk error in {place}: {reason}")
+
+    def stop(self) -> None:
+        """Hand over, see clients off, and end `run`, in bounded time."""
+        self.reactor.call_soon(self._retire)
+
+    def _retire(self) -> None:
+        self._stop_at = min(self._stop_at, time.monotonic() + STOP_SECONDS)
+        for listener in self._client_listeners:
+            listener.close()
+        self.member.retire()
+
+    # Turns
+
+    def begin_turn(self) -> None:
+        now = time.monotonic()
+        if now - self._due_at > self.config.tick:
+            # Peers and clients were not silent just because we were not listening.
+            self._lost_seconds += now - self._due_at - self.config.tick
+            logger.warning(
+                "member %d was stalled for %.2f s (a paused process, a hung disk, or a thread holding the GIL)",
+                self.config.id,
+                now - self._due_at,
+            )
+        self._now = now
+        self.member.begin_turn(now - self._lost_seconds, time.time())
+
+    def end_turn(self) -> float:
+        member, disk = self.member, self._disk
+        member.step()
+        while not disk.busy and member.history.writes:
+            disk.start(member.take_disk_writes())
+            member.step()
+        open_links = len(self._links)
+        self._carry_out(effects := member.take_effects())
+        # A send that failed has just told the member of a closed link.
+        settled = len(self._links) == open_links and not effects.dials and not effects.closes
+        self._due_at = max(member.wake_at + self._lost_seconds, self._now) if settled else self._now
+        if self._stop_at == float("inf"):
+            return self._due_at
+        lingering = self._links.keys() - member.links.open.keys()
+        if (member.retired and not lingering) or self._now >= self._stop_at:
+            self.reactor.running = False
+        return min(self._due_at, self._stop_at)
+
+    def _carry_out(self, effects: Effects) -> None:
+        links = self._links
+        for link, address in effects.dials:
+            self._dial(link, address)
+        for link, data in effects.sends:
+            if link in links:
+                links[link].send(data)
+        for link, reading in effects.reading:
+            if link in links:
+                links[link].set_reading(reading)
+        for link in effects.closes:
+            if link in links:
+                links[link].close()
+        if effects.reports:
+            for warning, text in effects.reports:
+                logger.log(
+                    logging.WARNING if warning else logging.INFO, "member %d: %s", self.config.id, text
+                )
+            self._on_report()
+
+    # Links
+
+    def _new_link(self, link: int, tls: TlsLayer | None, remote: Address) -> SocketLink:
+        return SocketLink(self.reactor, self.member, link, self._links, tls, partial(self._on_tls, remote))
+
+    def _on_tls(self, remote: Address, link: int, outcome: TlsLayer | ssl.SSLError) -> None:
+        if isinstance(outcome, ssl.SSLError):
+            self.member.complain(f"TLS with {remote.host} failed: {outcome}")
+        elif subject := security.x509_identity(outcome.session):
+            self.member.identify(link, Id("x509", subject))
+
+    def _accept_client(
+        self, connection: socket.socket, remote: Address, context: ssl.SSLContext | None = None
+    ) -> None:
+        tls = TlsLayer(context, server_side=True) if context else None
+        self._new_link(self.member.accept_client(remote), tls, remote).adopt(connection)
+
+    def _accept_peer(self, connection: socket.socket, remote: Address) -> None:
+        tls = TlsLayer(self._peer_tls[0], server_side=True) if self._peer_tls else None
+        self._new_link(self.member.accept_peer(remote), tls, remote).adopt(connection)
+
+    def _dial(self, link_id: int, address: Address) -> None:
+        tls = None
+        if self._peer_tls:
+            context = self._peer_tls[1]
+            tls = TlsLayer(
+                context, server_side=False, hostname=address.host if context.check_hostname else None
+            )
+        link = self._new_link(link_id, tls, address)
+        if not (tls or address.is_loopback or self.config.insecure_peers):
+            self.member.complain(f"not dialling {address}: links that leave this machine need a key_file")
+            link.connect([])
+            return
+        try:
+            link.connect(resolve(address, socket.AI_NUMERICHOST))
+        except socket.gaierror:
+            self._nursery.start_soon(self._resolve_and_connect, link, address)
+
+    async def _resolve_and_connect(self, link: SocketLink, address: Address) -> None:
+        try:
+            targets = await trio.to_thread.run_sync(resolve, address, abandon_on_cancel=True)
+        except OSError:
+            targets = []
+        self.reactor.call_soon(partial(link.connect, targets))

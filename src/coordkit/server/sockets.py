@@ -1,0 +1,273 @@
+"""Non-blocking TCP links and listeners on a Reactor."""
+
+import contextlib
+import errno
+import socket
+import ssl
+from collections import deque
+from collections.abc import Callable
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import Any, Protocol
+
+from coordkit.address import Address
+from coordkit.errors import StartupError
+from coordkit.server.reactor import Reactor
+from coordkit.tls import TlsLayer
+
+RECEIVE_BYTES = 128 << 10
+CLOSING_SECONDS = 2.0
+ACCEPTS_PER_TURN = 64
+_WOULD_BLOCK = {0, errno.EINPROGRESS, errno.EWOULDBLOCK}
+
+
+class LinkEvents(Protocol):
+    def received(self, link: int, data: bytes) -> None: ...
+
+    def closed(self, link: int, reason: str) -> None: ...
+
+    def backlog(self, link: int, size: int) -> None: ...
+
+
+class SocketLink:
+    """Sends at once if it can, and keeps the rest. It starts without a socket: `adopt` or `connect`."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        events: LinkEvents,
+        link: int,
+        registry: dict[int, "SocketLink"],
+        tls: TlsLayer | None = None,
+        on_tls: Callable[[int, TlsLayer | ssl.SSLError], None] | None = None,
+    ) -> None:
+        self._reactor = reactor
+        self._events = events
+        self._id = link
+        self._registry = registry
+        self._tls = tls
+        self._on_tls = on_tls  # told when the handshake ends, or TLS fails
+        self._socket: socket.socket | None = None
+        self._targets: list[tuple[int, Any]] = []
+        self._connected = self._closing = False
+        self._reading = True
+        self._mask = 0
+        self._unsent: deque[bytes | memoryview] = deque()
+        self._unsent_bytes = 0
+        registry[link] = self
+
+    def adopt(self, connected: socket.socket) -> None:
+        self._socket, self._connected = connected, True
+        with contextlib.suppress(OSError):  # macOS refuses options on a socket that is already reset
+            connected.setblocking(False)
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._watch()
+
+    def connect(self, targets: list[tuple[int, Any]]) -> None:
+        """Try each address family and socket address in turn."""
+        self._targets = targets
+        while self._targets and self._id in self._registry:
+            family, target = self._targets.pop(0)
+            self._drop_socket()
+            with contextlib.suppress(OSError):
+                self._socket = socket.socket(family)
+                self._socket.setblocking(False)
+                if self._socket.connect_ex(target) in _WOULD_BLOCK:
+                    self._watch()
+                    return
+        self._fail("it cannot be reached")
+
+    def _watch(self) -> None:
+        if self._socket is None:
+            return
+        mask = EVENT_WRITE if self._unsent or not self._connected else 0
+        if self._connected and (self._reading or self._closing):
+            mask |= EVENT_READ
+        selector = self._reactor.selector
+        if mask and self._mask:
+            selector.modify(self._socket, mask, self._on_ready)
+        elif mask:
+            selector.register(self._socket, mask, self._on_ready)
+        elif self._mask:
+            selector.unregister(self._socket)
+        self._mask = mask
+
+    def _on_ready(self, events: int) -> None:
+        connection = self._socket
+        if connection is None:
+            return
+        try:
+            if not self._connected:
+                if connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    self.connect(self._targets)
+                    return
+                self.adopt(connection)
+            if events & EVENT_READ:
+                data = connection.recv(RECEIVE_BYTES)
+                if not data:
+                    self._fail("the connection was closed")
+                    return
+                if self._tls and not self._closing:
+                    data = self._decrypt(self._tls, data)
+                if data and not self._closing:
+                    self._events.received(self._id, data)
+            if events & EVENT_WRITE and self._socket:
+                self._flush(connection)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self._fail(error.strerror or str(error))
+
+    def _decrypt(self, tls: TlsLayer, data: bytes) -> bytes:
+        was_ready = tls.ready
+        try:
+            data = tls.decrypt(data)
+        except ssl.SSLError as error:
+            if self._on_tls:
+                self._on_tls(self._id, error)
+            raise
+        finally:
+            self.send(b"")  # the handshake's next step, or an alert
+        if tls.ready and not was_ready and self._on_tls:
+            self._on_tls(self._id, tls)
+        return data
+
+    def send(self, data: bytes) -> None:
+        try:
+            if self._tls and not (data := self._tls.outgoing(data)):
+                return
+            sent = self._socket.send(data) if self._connected and self._socket and not self._unsent else 0
+        except BlockingIOError:
+            sent = 0
+        except OSError as error:
+            self._fail(error.strerror or str(error))
+            return
+        if sent < len(data):
+            self._unsent.append(memoryview(data)[sent:])
+            self._unsent_bytes += len(data) - sent
+            self._watch()
+            self._events.backlog(self._id, self._unsent_bytes)
+
+    def _flush(self, connection: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while self._unsent:
+                piece = self._unsent[0]
+                sent = connection.send(piece)
+                self._unsent_bytes -= sent
+                if sent < len(piece):
+                    self._unsent[0] = piece[sent:]
+                    break
+                self._unsent.popleft()
+        self._events.backlog(self._id, self._unsent_bytes)
+        if not self._unsent:
+            self._watch()
+            if self._closing:
+                connection.shutdown(socket.SHUT_WR)
+
+    def set_reading(self, reading: bool) -> None:
+        self._reading = reading
+        self._watch()
+
+    def close(self) -> None:
+        """Closing with unread input would reset the link and lose the last output, so read to the end."""
+        if self._socket is None or not self._connected:
+            self.abort()
+            return
+        self._closing = True
+        self._reactor.call_later(CLOSING_SECONDS, self.abort)
+        self._watch()
+        self._on_ready(EVENT_WRITE)
+
+    def _fail(self, reason: str) -> None:
+        if self._id in self._registry:
+            self.abort()
+            self._events.closed(self._id, reason)
+
+    def abort(self) -> None:
+        self._registry.pop(self._id, None)
+        self._reactor.cancel(self.abort)
+        self._unsent.clear()
+        self._drop_socket()
+
+    def _drop_socket(self) -> None:
+        if self._socket is not None:
+            if self._mask:
+                self._reactor.selector.unregister(self._socket)
+            self._socket.close()
+            self._socket, self._mask = None, 0
+
+
+class Listener:
+    """Listens on every address that the host resolves to."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        address: Address,
+        purpose: str,
+        on_accept: Callable[[socket.socket, Address], None],
+    ) -> None:
+        self._reactor = reactor
+        self._on_accept = on_accept
+        self._sockets: list[socket.socket] = []
+        self._watching = False
+        port = address.port
+        try:
+            for family, (host, _, *scope) in resolve(address):
+                try:
+                    both = host == "::" and socket.has_dualstack_ipv6()
+                    listener = socket.create_server(
+                        (host, port, *scope), family=family, backlog=4096, dualstack_ipv6=both
+                    )
+                except OSError as error:
+                    if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                        raise
+                    continue  # such as localhost's ::1 where IPv6 is off
+                listener.setblocking(False)
+                self._sockets.append(listener)
+                port = listener.getsockname()[1]
+        except OSError as error:
+            self.close()
+            reason = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
+            raise StartupError(f"cannot listen for {purpose} on {address}: {reason}") from error
+        if not self._sockets:
+            raise StartupError(f"cannot listen for {purpose} on {address}: it is not this machine's address")
+        self.address = Address(address.host, port)
+        self._watch()
+
+    def _watch(self) -> None:
+        self._watching = True
+        for listener in self._sockets:
+            self._reactor.selector.register(listener, EVENT_READ, self._accept)
+
+    def _unwatch(self) -> None:
+        if self._watching:
+            self._watching = False
+            for listener in self._sockets:
+                self._reactor.selector.unregister(listener)
+
+    def _accept(self, events: int) -> None:
+        for listener in self._sockets:
+            for _ in range(ACCEPTS_PER_TURN):
+                try:
+                    connection, (host, port, *_) = listener.accept()
+                except BlockingIOError:
+                    break
+                except ConnectionError:
+                    continue
+                except OSError:  # out of descriptors: the socket stays readable, so do not spin on it
+                    self._unwatch()
+                    self._reactor.call_later(0.1, self._watch)
+                    return
+                self._on_accept(connection, Address(host.removeprefix("::ffff:"), port))
+
+    def close(self) -> None:
+        self._reactor.cancel(self._watch)
+        self._unwatch()
+        while self._sockets:
+            self._sockets.pop().close()
+
+
+def resolve(address: Address, flags: int = 0) -> list[tuple[int, Any]]:
+    """Blocks, unless `flags` has AI_NUMERICHOST."""
+    found = socket.getaddrinfo(address.host.encode(), address.port, type=socket.SOCK_STREAM, flags=flags)
+    return list(dict.fromkeys((family, target) for family, _, _, _, target in found))
