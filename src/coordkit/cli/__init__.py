@@ -10,6 +10,14 @@ from coordkit.cli.failures import reporting_mistakes
 COMMANDS = {
     "serve": "coordkit.cli.serve:serve",
     "keygen": "coordkit.cli.keygen:keygen",
+    "ls": "coordkit.cli.reading:ls",
+    "tree": "coordkit.cli.reading:tree",
+    "get": "coordkit.cli.reading:get",
+    "set": "coordkit.cli.writing:set_data",
+    "create": "coordkit.cli.writing:create",
+    "rm": "coordkit.cli.writing:rm",
+    "dump": "coordkit.cli.dump:dump",
+    "load": "coordkit.cli.load:load",
     "explain": "coordkit.cli.explain:explain",
     "simulate": "coordkit.cli.simulate:simulate",
 }

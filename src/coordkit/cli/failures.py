@@ -32,10 +32,21 @@ class Failure(click.ClickException):
         self.exit_code = code  # type: ignore[misc,unused-ignore]
 
 
-_EXIT_CODES: list[tuple[type[Exception], ExitCode]] = [
-    (errors.ConfigurationError, ExitCode.USAGE),
-    (TimeoutError, ExitCode.UNREACHABLE),
-]
+_EXIT_CODES: dict[ExitCode, tuple[type[Exception], ...]] = {
+    ExitCode.LOCK_BUSY: (errors.LockTimeout,),
+    ExitCode.LOCK_LOST: (errors.LockLostError,),
+    ExitCode.USAGE: (errors.ConfigurationError, errors.BadArgumentsError, errors.InvalidACLError),
+    ExitCode.NOT_FOUND: (errors.NoNodeError,),
+    ExitCode.CONFLICT: (
+        errors.NodeExistsError,
+        errors.BadVersionError,
+        errors.NotEmptyError,
+        FileExistsError,
+    ),
+    ExitCode.DENIED: (errors.NoAuthError, errors.AuthFailedError),
+    ExitCode.UNREACHABLE: (errors.ConnectionLoss, errors.SessionExpiredError, ConnectionError, TimeoutError),
+    ExitCode.OUTCOME_UNKNOWN: (errors.OutcomeUnknownError,),
+}
 
 
 @contextlib.contextmanager
@@ -51,7 +62,7 @@ def reporting_mistakes() -> Iterator[None]:
         if isinstance(error, BrokenPipeError | click.ClickException | click.exceptions.Exit):
             raise error from None  # click ends these quietly
         if isinstance(error, errors.CoordkitError | OSError):
-            code = next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), ExitCode.FAILED)
+            code = next((c for c, kinds in _EXIT_CODES.items() if isinstance(error, kinds)), ExitCode.FAILED)
             raise Failure(_describe(error), code) from error
         raise
 

@@ -3,9 +3,9 @@
 import datetime
 import os
 import secrets
-from pathlib import Path
 
 from coordkit.errors import ConfigurationError
+from coordkit.server.private_file import create_private
 
 
 def generate_key() -> bytes:
@@ -36,14 +36,8 @@ def write_key_file(path: str | os.PathLike[str]) -> None:
     """Write a new key that only its owner can read. An existing file is never replaced."""
     key = generate_key()
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            try:
-                file.write(key)
-                file.flush()
-                os.fsync(file.fileno())
-            except OSError:
-                Path(path).unlink()
-                raise
+        with create_private(path) as file:
+            file.write(key)
     except FileExistsError:
         raise ConfigurationError(f"{path} already exists, and a key is never overwritten") from None
     except OSError as error:

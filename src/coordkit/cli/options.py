@@ -1,0 +1,119 @@
+"""What every command that talks to an ensemble shares."""
+
+import functools
+import math
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+import anyio
+import attrs
+import click
+
+import coordkit
+from coordkit.client.opening import DEFAULT_HOSTS, DEFAULT_TIMEOUT
+from coordkit.errors import ConfigurationError
+from coordkit.model import path_problem
+from coordkit.server.properties import read_text
+from coordkit.server.security import load_authorities, load_identity
+from coordkit.wire.codes import MAX_FRAME_BYTES
+
+
+def znode_path(text: str) -> str:
+    # Stricter than the client, which takes "" for "/": an unset shell variable must not mean the root.
+    path = text if text == "/" else text.removesuffix("/")
+    if problem := path_problem(path):
+        raise click.BadParameter(f"{text!r} is not a node's path: {problem}")
+    return path
+
+
+def seconds(text: str) -> float:
+    number: float = click.FLOAT(text)
+    if not 0 <= number < math.inf:
+        raise click.BadParameter(f"{text!r} is not a number of seconds")
+    return number
+
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "hosts": {
+        "default": DEFAULT_HOSTS,
+        "metavar": "HOST:PORT,...",
+        "help": "Members, and perhaps a /chroot.",
+    },
+    "timeout": {"type": seconds, "default": DEFAULT_TIMEOUT, "help": "For connecting, and for the session."},
+    "auth": {"metavar": "digest:USER:PASSWORD", "help": "Others can see arguments: prefer the variable."},
+    "auth_file": {"type": _FILE, "help": "Credentials, one a line."},
+    "tls": {"is_flag": True, "help": "Use TLS. The other --tls options imply it."},
+    "tls_ca": {"type": _FILE, "help": "Trust these authorities, not the system's."},
+    "tls_cert": {"type": _FILE, "help": "This client's certificate."},
+    "tls_key": {"type": _FILE, "help": "Its key, if that is a separate file."},
+    "max_request_bytes": {
+        "type": click.IntRange(1024),
+        "default": MAX_FRAME_BYTES,
+        "metavar": "N",
+        "help": "The servers' jute.maxbuffer.",
+    },
+}
+
+
+@attrs.frozen(kw_only=True)
+class Target:
+    """The ensemble that a command works on, and how to reach it."""
+
+    hosts: str
+    timeout: float
+    auth_data: list[tuple[str, str | bytes]] = attrs.field(repr=False)
+    tls: ssl.SSLContext | None
+    max_request_bytes: int
+
+    def connect(self) -> AbstractAsyncContextManager[coordkit.Client]:
+        return coordkit.connect(
+            self.hosts,
+            timeout=self.timeout,
+            auth_data=self.auth_data,
+            tls=self.tls,
+            max_request_bytes=self.max_request_bytes,
+        )
+
+
+def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Give `async def command(target, ...)` the shared options, and run it. Put this decorator last."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        shared = {name: arguments.pop(name) for name in _OPTIONS}
+        auth_data = _credentials(shared.pop("auth"), shared.pop("auth_file"))
+        tls = _tls_context(*(shared.pop(name) for name in ("tls", "tls_ca", "tls_cert", "tls_key")))
+        anyio.run(functools.partial(command, Target(auth_data=auth_data, tls=tls, **shared), **arguments))
+
+    for name, details in reversed(_OPTIONS.items()):
+        flag, variable = f"--{name.replace('_', '-')}", f"COORDKIT_{name.upper()}"
+        click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)(run)
+    return run
+
+
+def _credentials(auth: str | None, auth_file: Path | None) -> list[tuple[str, str | bytes]]:
+    lines = read_text(auth_file).splitlines() if auth_file else []
+    logins = [line.partition(":") for line in (auth, *lines) if line]
+    if not all(scheme == "digest" and ":" in credential for scheme, _, credential in logins):
+        raise ConfigurationError("a credential must have the form digest:USER:PASSWORD")
+    return [(scheme, credential.encode(errors="surrogateescape")) for scheme, _, credential in logins]
+
+
+def _tls_context(wanted: bool, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if key and not cert:
+        raise ConfigurationError("--tls-key needs --tls-cert")
+    if not (wanted or ca or cert):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if ca:
+        load_authorities(context, "--tls-ca", ca)
+    else:
+        context.load_default_certs()
+    if cert:
+        load_identity(context, "--tls-cert", cert, key, os.environ.get("COORDKIT_TLS_KEY_PASSWORD"))
+    return context
