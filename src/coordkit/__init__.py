@@ -1,5 +1,6 @@
 """ZooKeeper as a Python library."""
 
+from coordkit import sync as sync
 from coordkit.client.api import Client as Client
 from coordkit.client.api import connect as connect
 from coordkit.client.batch import Batch as Batch
@@ -8,7 +9,10 @@ from coordkit.client.calls import EventType as EventType
 from coordkit.client.calls import State as State
 from coordkit.client.calls import WatchedEvent as WatchedEvent
 from coordkit.client.opening import ClientOptions as ClientOptions
+from coordkit.client.streams import Stream as Stream
 from coordkit.client.subtree import Znode as Znode
+from coordkit.client.tree import TreeStream as TreeStream
+from coordkit.client.typed import TypedNode as TypedNode
 from coordkit.errors import AuthFailedError as AuthFailedError
 from coordkit.errors import BadArgumentsError as BadArgumentsError
 from coordkit.errors import BadVersionError as BadVersionError
@@ -54,4 +58,22 @@ from coordkit.model import Id as Id
 from coordkit.model import Permissions as Permissions
 from coordkit.model import Stat as Stat
 from coordkit.model import digest_id as digest_id
+from coordkit.recipes.barrier import Barrier as Barrier
+from coordkit.recipes.barrier import DoubleBarrier as DoubleBarrier
+from coordkit.recipes.counter import Counter as Counter
+from coordkit.recipes.election import Election as Election
+from coordkit.recipes.group import Group as Group
+from coordkit.recipes.group import Membership as Membership
+from coordkit.recipes.held import Held as Held
+from coordkit.recipes.lease import HeldLease as HeldLease
+from coordkit.recipes.lease import Lease as Lease
+from coordkit.recipes.lock import Lock as Lock
+from coordkit.recipes.lock import ReadLock as ReadLock
+from coordkit.recipes.lock import WriteLock as WriteLock
+from coordkit.recipes.partitioner import Partitioner as Partitioner
+from coordkit.recipes.partitioner import Share as Share
+from coordkit.recipes.queue import Delivery as Delivery
+from coordkit.recipes.queue import Item as Item
+from coordkit.recipes.queue import Queue as Queue
+from coordkit.recipes.semaphore import Semaphore as Semaphore
 from coordkit.server.config import MemberConfig as MemberConfig

@@ -81,7 +81,7 @@ class Batch(BatchBuilder):
     """Sends its requests together, in order, on `run()` or at the end of its block."""
 
     async def run(self) -> list[Any]:
-        """The results in order. The first error is raised after all have run, unless `raise_errors` is off."""
+        """The results in order. With `raise_errors`, the first error is raised once all have run."""
         return await self._run()
 
     async def __aenter__(self) -> Self:

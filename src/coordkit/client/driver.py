@@ -73,6 +73,7 @@ class Driver:
         self._scope = anyio.CancelScope(shield=True)
         self._tasks = anyio.create_task_group()
         session.steer = self._steer
+        session.hang_up = lambda reason: self._lose(self._connection, reason)
         session.wake_timer = lambda: self._alarm.set()
 
     async def run(self) -> None:
@@ -106,7 +107,7 @@ class Driver:
 
     async def _keep_time(self) -> None:
         session, machine = self._session, self._machine
-        while machine.state is not State.CLOSED:
+        while True:
             with session.lock:
                 now = session.now()
                 machine.tick(now)
@@ -167,9 +168,9 @@ class Driver:
                 read_only.set()
         self._lose(scope, reason)
 
-    def _lose(self, scope: anyio.CancelScope, reason: str) -> None:
+    def _lose(self, scope: anyio.CancelScope | None, reason: str) -> None:
         with self._session.lock:
-            if self._connection is scope:
+            if scope is not None and self._connection is scope:
                 self._machine.connection_lost(self._session.now(), reason)
                 self._session.dispatch(self._session.now())
 

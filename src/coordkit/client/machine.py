@@ -43,6 +43,7 @@ from coordkit.wire.jute import INT, REPLY_HEADER, pack_text
 Effect = Call[Any] | Notice | Lapse | State | Dial | HangUp
 
 MAX_REPLY_BYTES = 256 << 20
+UNCONFIRMED = "no quorum confirmed the session in time, so it may expire"
 _MAX_GREETING_BYTES = 1024
 _NO_PASSWORD = bytes(PASSWORD_BYTES)
 _CONNECTION_CODES = (Code.CONNECTION_LOSS, Code.SESSION_EXPIRED, Code.SESSION_MOVED)
@@ -123,6 +124,10 @@ class ClientMachine:
     def unhold(self, hold: Hold) -> None:
         self._holds.pop(hold, None)
 
+    def vouches_for(self, hold: Hold, now: float) -> bool:
+        """Right even when `tick` is overdue. Once false it stays false."""
+        return now < min(self.proof.until, hold.until) and hold in self._holds
+
     def restore_watches(self, zxid: int, only: str | None = None) -> None:
         """Set all watches again, or those on one path. The server fires any that changed after `zxid`."""
         if self.phase is Phase.OPEN:
@@ -130,6 +135,10 @@ class ClientMachine:
             for op, body in bodies.set_watches(zxid, listed):
                 self.pipeline.add_own(Call(op, body, replies.nothing), Xid.SET_WATCHES)
             self._effects.extend(self.watches.gap_notices(self.state, only))
+
+    @property
+    def closing(self) -> bool:
+        return self._closing
 
     def close(self, now: float) -> None:
         """End the session after the calls already made. The state becomes CLOSED, if need be by `abort`."""
@@ -147,6 +156,7 @@ class ClientMachine:
         if self.phase is not Phase.CLOSED:
             self._closing = True
             self.phase = Phase.CLOSED
+            self.proof.until = -inf
             self._effects.append(HangUp("the client was closed"))
             self._lapse_all("the client was closed")
             self.pipeline.recall(nothing_happened=False)
@@ -201,7 +211,7 @@ class ClientMachine:
         return max(call.submitted_at, self._progress_at) + self.timeout
 
     def _silence_ends_at(self) -> float:
-        """Counted from the oldest request too, so that a client that was stalled gives its member a chance."""
+        """Counted from the oldest request too: the client's own stall is not the member's silence."""
         waiting = self.pipeline.sent or self.pipeline.sent_auth
         if not waiting:
             return inf
@@ -210,7 +220,7 @@ class ClientMachine:
 
     def tick(self, now: float) -> None:
         if now >= self.proof.until:
-            self._lapse_all("no quorum confirmed the session in time, so it may expire")
+            self._lapse_all(UNCONFIRMED)
         for hold in [hold for hold in self._holds if now >= hold.until]:
             self.unhold(hold)
             self._effects.append(Lapse(hold, "its time ran out"))
@@ -322,6 +332,8 @@ class ClientMachine:
     # What comes in
 
     def receive(self, data: bytes, now: float) -> None:
+        if self._holds and now >= self.proof.until:
+            self._lapse_all(UNCONFIRMED)
         try:
             data = self._inbox.take(data)
             offset = self._read_greeting(data, now) if self.phase is Phase.GREETING else 0

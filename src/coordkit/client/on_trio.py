@@ -16,7 +16,7 @@ class TrioLoop(TaskCallers):
     def __init__(self) -> None:
         self.now: Callable[[], float] = trio.lowlevel.current_clock().current_time
         self.soon: Callable[[Callable[[], object]], object] = trio.lowlevel.current_trio_token().run_sync_soon
-        self.soon_from_any_thread = self.soon
+        self.soon_from_any_thread: Callable[[Callable[[], object]], object] = self.soon
 
     def wait(self, signal: Signal, deadline: float = inf) -> Awaitable[object]:
         if deadline != inf:

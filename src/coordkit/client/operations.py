@@ -2,7 +2,9 @@
 
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+import attrs
 
 from coordkit.address import Address
 from coordkit.client import subtree
@@ -25,7 +27,15 @@ from coordkit.wire.jute import INT, LONG, pack_text
 Listener = Callable[[State], object]
 
 
-class _Relay(NamedTuple):
+class CreateOptions(TypedDict, total=False):
+    container: bool
+    ttl: float | None
+    protected: bool
+    guard: Guard | None
+
+
+@attrs.frozen
+class _Relay:
     """A user's callback as a watcher. Equal callbacks make equal relays, so each is told once."""
 
     tell: Callable[[Callable[[Any], object], Any], None]
@@ -187,21 +197,22 @@ class Operations(SessionView):
     @overload
     async def create(
         self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None, ephemeral: bool = False,
-        sequence: bool = False, makepath: bool = False, include_data: Literal[False] = False, *,
-        container: bool = False, ttl: float | None = None, protected: bool = False, guard: Guard | None = None,
+        sequence: bool = False, makepath: bool = False, include_data: Literal[False] = False,
+        **options: Unpack[CreateOptions],
     ) -> str: ...  # fmt: skip
 
     @overload
     async def create(
         self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None, ephemeral: bool = False,
         sequence: bool = False, makepath: bool = False, *, include_data: Literal[True],
-        container: bool = False, ttl: float | None = None, protected: bool = False, guard: Guard | None = None,
+        **options: Unpack[CreateOptions],
     ) -> tuple[str, Stat]: ...  # fmt: skip
 
     async def create(
         self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None, ephemeral: bool = False,
         sequence: bool = False, makepath: bool = False, include_data: bool = False, *,
-        container: bool = False, ttl: float | None = None, protected: bool = False, guard: Guard | None = None,
+        container: bool = False, ttl: float | None = None, protected: bool = False,
+        guard: Guard | None = None,
     ) -> Any:  # fmt: skip
         """Create a node and return its path, with its Stat if `include_data`.
 
@@ -297,7 +308,7 @@ class Operations(SessionView):
         return await self.session.call(self._requests.who_am_i())
 
     async def add_watch(self, path: str, watch: Watcher, *, recursive: bool = False) -> PersistentWatch:
-        """Call `watch` on every change until removed, and with type NONE when changes may have been missed."""
+        """Call `watch` on every change until removed, and with type NONE after any gap."""
         lasting = PersistentWatch(self.session, path, self._relay(watch), recursive)
         await lasting.start()
         return lasting

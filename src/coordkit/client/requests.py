@@ -275,7 +275,7 @@ class Requests:
     def _part(self, part: Call[Any], result: Any) -> Any:
         if type(result) is not _RESULT_TYPES.get(part.op, str):
             raise ProtocolError("a multi has a result of the wrong type")
-        return self._inside(result) if part.op in _CREATES else result
+        return self._inside(str(result)) if part.op in _CREATES else result
 
     def _refusal(
         self, parts: Sequence[Call[Any]], index: int, code: int, guard: Guard | None

@@ -4,10 +4,12 @@ All state is guarded by `lock`. Tasks of the client's own loop need not take it.
 while it runs the client's code and drops it while it waits, so it behaves just like a task.
 """
 
+import contextlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from math import inf
 from typing import Any, TypeVar
 
@@ -60,12 +62,15 @@ class Session:
         self.link: Link | None = None
         self.observers: dict[Callable[[State], object], None] = {}
         self.owners: set[tuple[str, object]] = set()  # lock paths, each with a caller that holds it
-        self.steer: Callable[[Any], None] = lambda effect: None  # the driver's hook
+        # The driver fills these in.
+        self.steer: Callable[[Any], None] = lambda effect: None
+        self.hang_up: Callable[[str], None] = lambda reason: None
         self.timer_due = -inf
         self.wake_timer: Callable[[], object] = lambda: None
         self._process = os.getpid()
         self._flush_due = False
         self._dispatching = False
+        self._turns: dict[str, deque[Flag]] = {}
         self._sleepers: dict[Signal, None] = {}
 
     @property
@@ -173,8 +178,14 @@ class Session:
         self.flush(self.now())
 
     def flush(self, now: float) -> None:
-        if (data := self.machine.data_to_send(now)) and self.link is not None:
-            self.link.send(data)
+        try:
+            if (data := self.machine.data_to_send(now)) and self.link is not None:
+                self.link.send(data)
+        except BaseException:
+            # Ctrl-C may have cut a frame short, and nothing must follow it on this connection.
+            self.link = None
+            self.loop.soon_from_any_thread(lambda: self.hang_up("a send was interrupted"))
+            raise
 
     def dispatch(self, now: float) -> None:
         """Carry out the machine's effects. Only the client's loop does this."""
@@ -227,6 +238,33 @@ class Session:
         if not flag.is_set and self.machine.state is State.CLOSED:
             raise ConnectionClosedError
         return True
+
+    async def settle(self, job: Job) -> None:
+        """Wait for a job, but only while the connection lasts. After that it goes on alone."""
+        over = Flag()
+        self.start(job, over.set)
+        if self.machine.state is State.CONNECTED and not self.forked:
+            self.observers[over.set] = None
+            try:
+                await self.wait(over)
+            finally:
+                del self.observers[over.set]
+
+    @contextlib.asynccontextmanager
+    async def turn(self, key: str) -> AsyncIterator[None]:
+        """A lock among this client's own callers. It only saves work, so nobody waits past a timeout."""
+        line, mine = self._turns.setdefault(key, deque()), Flag()
+        line.append(mine)
+        try:
+            if line[0] is not mine:
+                await self.wait(mine, self.now() + self.machine.timeout)
+            yield
+        finally:
+            line.remove(mine)
+            if line:
+                line[0].set()
+            else:
+                del self._turns[key]
 
     def forget(self, watcher: Watcher) -> None:
         self.machine.watches.forget(watcher)

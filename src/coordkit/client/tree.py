@@ -1,0 +1,144 @@
+"""A local copy of a subtree, kept current by one recursive watch."""
+
+from typing import Any, TypeVar
+
+from coordkit.client.calls import Call, EventType, WatchedEvent
+from coordkit.client.lasting import PersistentWatch
+from coordkit.client.requests import normal_path
+from coordkit.client.session import Flag, Session
+from coordkit.client.streams import NOTHING_NEW, NothingNew, Stream
+from coordkit.client.subtree import Znode
+from coordkit.client.watches import child_of, parent_of
+from coordkit.errors import NoAuthError, NoNodeError, ZookeeperError
+from coordkit.model import Stat
+
+T = TypeVar("T")
+
+
+class CachingStream(Stream[T]):
+    """The copy follows the ensemble whether or not anybody reads the stream.
+
+    An event makes it read one node. After a gap in the events it reads the whole subtree again.
+    Nodes that the session may not read are left out.
+    """
+
+    def __init__(self, session: Session, path: str) -> None:
+        super().__init__(session, path)
+        self._watch = PersistentWatch(session, self.path, self._on_event, recursive=True)
+        self._nodes: dict[str, Znode] = {}
+        self._children: dict[str, set[str]] = {}
+        self._unreported: dict[str, bool] = {}  # changed paths, and whether the reader knows of each
+        self._reading: set[str] = set()
+        self._scanning: set[str] = set()
+        self._loaded = Flag()
+        self._failure: ZookeeperError | None = None
+
+    async def _start(self) -> None:
+        await self._watch.start()
+        self._loaded.clear()
+        self._scan(self.path)
+        await self._session.wait(self._loaded)
+        if self._failure is not None:
+            raise self._failure
+
+    def _stop(self) -> None:
+        self._watch.remove()
+
+    def _on_event(self, event: WatchedEvent) -> None:
+        if event.type is EventType.NONE:
+            self._scan(self.path)
+        elif event.type is EventType.DELETED:
+            self._drop(event.path)
+        else:
+            self._read(event.path)
+
+    def _read(self, path: str) -> None:
+        # An event comes before any reply that shows its change, so a read under way will do.
+        if path not in self._reading:
+            self._reading.add(path)
+            self._session.send(self._session.requests.get(path), self._on_data)
+
+    def _scan(self, path: str) -> None:
+        self._read(path)
+        if path not in self._scanning:
+            self._scanning.add(path)
+            self._session.send(self._session.requests.get_children(path), self._on_children)
+
+    def _on_data(self, read: Call[tuple[bytes, Stat]]) -> None:
+        path = str(read.path)
+        self._reading.discard(path)
+        if self._succeeded(read):
+            self._put(Znode(path, *read.value))
+        self._note_progress()
+
+    def _on_children(self, listing: Call[list[str]]) -> None:
+        path = str(listing.path)
+        self._scanning.discard(path)
+        if self._succeeded(listing):
+            for name in self._children.get(path, set()).difference(listing.value):
+                self._drop(child_of(path, name))
+            try:
+                for name in listing.value:
+                    self._scan(child_of(path, name))
+            except ZookeeperError as error:  # a name that no node can have
+                self._failure = error
+        self._note_progress()
+
+    def _succeeded(self, call: Call[Any]) -> bool:
+        if isinstance(call.error, NoNodeError | NoAuthError):
+            self._drop(str(call.path))
+        elif call.error is not None:
+            self._failure = call.error
+            self._stale.set()
+        return call.error is None and self._open
+
+    def _note_progress(self) -> None:
+        if not self._reading and not self._scanning:
+            self._loaded.set()
+
+    def _put(self, node: Znode) -> None:
+        path, old = node.path, self._nodes.get(node.path)
+        self._nodes[path] = node
+        if old is None and path != self.path:
+            self._children.setdefault(parent_of(path), set()).add(path.rpartition("/")[2])
+        if old is None or old.stat[:2] != node.stat[:2]:
+            self._unreported.setdefault(path, old is not None)
+            self._stale.set()
+
+    def _drop(self, root: str) -> None:
+        if root != self.path:
+            self._children.get(parent_of(root), set()).discard(root.rpartition("/")[2])
+        paths = [root]
+        for path in paths:
+            paths += [child_of(path, name) for name in self._children.pop(path, ())]
+            if self._nodes.pop(path, None) is not None:
+                if not self._unreported.setdefault(path, True):
+                    del self._unreported[path]
+                self._stale.set()
+
+    def _take_changes(self) -> dict[str, Znode | None]:
+        if self._failure is not None:
+            raise self._failure
+        changed, self._unreported = self._unreported, {}
+        return {path: self._nodes.get(path) for path in changed}
+
+
+class TreeStream(CachingStream[dict[str, Znode | None]]):
+    """Yields every node by path first, then the nodes that changed, with None for a deleted one."""
+
+    async def _look(self, deadline: float) -> dict[str, Znode | None] | NothingNew:
+        changes = self._take_changes()
+        first, self._seen = self._seen is NOTHING_NEW, True
+        return changes if changes or first else NOTHING_NEW
+
+    def get(self, path: str) -> Znode | None:
+        """From the local copy."""
+        return self._nodes.get(normal_path(path))
+
+    def get_children(self, path: str) -> list[str]:
+        """From the local copy, sorted."""
+        return sorted(self._children.get(normal_path(path), ()))
+
+    def snapshot(self) -> dict[str, Znode]:
+        """The whole local copy, by path."""
+        return dict(self._nodes)

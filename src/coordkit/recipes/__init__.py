@@ -1,0 +1,1 @@
+"""Locks, elections and the other recipes. Each is written once, for Trio, asyncio and threads."""

@@ -1,0 +1,87 @@
+"""Group membership with data, which is also service discovery."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from urllib.parse import quote, unquote
+
+from coordkit.client.operations import Operations
+from coordkit.client.requests import normal_path
+from coordkit.client.streams import NothingNew
+from coordkit.client.tree import CachingStream
+from coordkit.client.watches import child_of
+from coordkit.errors import NoNodeError
+from coordkit.recipes.held import Held
+from coordkit.recipes.holdable import Holdable
+from coordkit.recipes.ticket import Ticket, sequence_of
+
+_MEMBER = re.compile(r"[0-9a-f]{32}__member__(.*)-[0-9]{10}")
+
+
+def members_in(names: Iterable[str]) -> dict[str, str]:
+    """Identifiers and their nodes' names. Of two with one identifier, such as across a restart, the newer."""
+    matches = map(_MEMBER.fullmatch, sorted(names, key=sequence_of))
+    return {unquote(match[1]): match[0] for match in matches if match}
+
+
+class Membership(Holdable[Held]):
+    """A place in a group, for as long as it is held. `run(function)` joins again after any loss."""
+
+    def __init__(
+        self, zk: Operations, path: str, identifier: str, data: bytes, timeout: float | None
+    ) -> None:
+        super().__init__(zk, path, identifier, timeout)
+        self._data = data
+
+    def _prefix(self, unique: uuid.UUID) -> str:
+        return f"{unique.hex}__member__{quote(self.identifier, safe=':@')}-"
+
+    async def _win(self, ticket: Ticket) -> Held:
+        await ticket.take(self._data)
+        return Held(ticket)
+
+    async def update(self, data: bytes) -> None:
+        """Publish new data, now and whenever it joins again."""
+        writes = [self._session.requests.set(held.path, data).repeating() for held in self._holders]
+        self._data = data
+        await self._session.call_all(writes)
+        for write in writes:
+            if not isinstance(write.error, NoNodeError):  # the holder hears of that by itself
+                write.result()
+
+
+class Group:
+    def __init__(self, zk: Operations, path: str) -> None:
+        self.path = normal_path(path)
+        self._zk = zk
+
+    def join(self, identifier: str, data: bytes = b"", *, timeout: float | None = None) -> Membership:
+        return Membership(self._zk, self.path, identifier, data, timeout)
+
+    async def members(self) -> dict[str, bytes]:
+        """Each member's identifier and data."""
+        session = self._zk.session
+        try:
+            names = members_in(await self._zk.get_children(self.path))
+        except NoNodeError:
+            return {}
+        reads = {member: session.requests.get(child_of(self.path, name)) for member, name in names.items()}
+        await session.call_all(list(reads.values()))
+        return {
+            member: read.result()[0]
+            for member, read in reads.items()
+            if not isinstance(read.error, NoNodeError)
+        }
+
+    def watch(self) -> "MembersStream":
+        return MembersStream(self._zk.session, self.path)
+
+
+class MembersStream(CachingStream[dict[str, bytes]]):
+    """The members and their data, after every join, departure and update."""
+
+    async def _look(self, deadline: float) -> dict[str, bytes] | NothingNew:
+        self._take_changes()
+        names = members_in(self._children.get(self.path, ()))
+        members = {member: self._nodes[child_of(self.path, name)].data for member, name in names.items()}
+        return self._if_new(members, dict(members))

@@ -1,0 +1,50 @@
+"""A lock that its holder keeps only for a set time, unless it renews it."""
+
+from coordkit.client.operations import Operations
+from coordkit.errors import ConfigurationError
+from coordkit.recipes.held import Held
+from coordkit.recipes.lock import BaseLock
+from coordkit.recipes.ticket import Ticket
+
+
+class HeldLease(Held):
+    def __init__(self, ticket: Ticket, duration: float) -> None:
+        super().__init__(ticket)
+        self._duration = duration
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until it runs out."""
+        return 0.0 if self.lost else max(0.0, self._hold.until - self._session.now())
+
+    def renew(self) -> None:
+        """Start the full duration again. It costs no request, and raises LockLostError if it is too late."""
+        with self._session.lock:
+            self.check()
+            self._hold.until = self._session.now() + self._duration
+
+    def begin(self) -> None:
+        self._hold.until = self._session.now() + self._duration
+        super().begin()
+
+    def lose(self, reason: str) -> None:
+        first = self._reason is None and not self._released
+        super().lose(reason)
+        if first:  # unlike a lock, a lease does not wait for a holder that is stuck
+            self._session.start(self.ticket.removal())
+
+
+class Lease(BaseLock[HeldLease]):
+    """The time is measured on the holder's own monotonic clock, so no two clocks need agree."""
+
+    def __init__(
+        self, zk: Operations, path: str, duration: float, identifier: str | None, timeout: float | None
+    ) -> None:
+        super().__init__(zk, path, identifier, timeout)
+        if not isinstance(duration, int | float) or not duration > 0:
+            raise ConfigurationError(f"a lease's duration is a positive number of seconds, not {duration!r}")
+        self.duration = duration
+
+    async def _win(self, ticket: Ticket) -> HeldLease:
+        await self._await_turn(ticket)
+        return HeldLease(ticket, self.duration)

@@ -1,0 +1,99 @@
+"""Shares a set of work among the members that are alive.
+
+Every member derives the same plan from the list of members. To work on its share it takes a ticket
+named after that plan, and waits for all earlier tickets of any other plan. Shares of one plan are
+disjoint, and two plans are never in force together, so no item ever has two owners.
+"""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from coordkit.client.operations import Operations
+from coordkit.client.requests import normal_path
+from coordkit.client.watches import child_of
+from coordkit.errors import CancelledError, NoNodeError
+from coordkit.recipes.group import Membership
+from coordkit.recipes.held import Held
+from coordkit.recipes.lock import BaseLock
+from coordkit.recipes.ticket import Ticket, sequence_of
+
+
+class Share(Held):
+    def __init__(self, ticket: Ticket, items: list[str]) -> None:
+        super().__init__(ticket)
+        self.items = items
+
+
+class _Turn(BaseLock[Share]):
+    plan = ""
+    items: list[str]
+
+    def _prefix(self, unique: uuid.UUID) -> str:
+        return f"{self.plan}-{super()._prefix(unique)}"
+
+    def _blocked_by(self, name: str) -> bool:
+        return not name.startswith(self.plan)
+
+    async def _win(self, ticket: Ticket) -> Share:
+        await self._await_turn(ticket)
+        return Share(ticket, list(self.items))
+
+    def call_off(self, _: object = None) -> None:
+        self.cancel()
+
+
+class Partitioner:
+    def __init__(self, zk: Operations, path: str, items: Iterable[str], identifier: str | None) -> None:
+        if isinstance(items, str | bytes):
+            raise TypeError("items must be a collection of strings, not one string")
+        self.path = normal_path(path)
+        self.items = sorted(set(items))
+        self._zk = zk
+        self._membership = Membership(zk, child_of(self.path, "members"), identifier or "", b"", None)
+
+    async def run(self, work: Callable[[Share], Any]) -> Any:
+        """Call `work(share)`, and again with a new share whenever the members change.
+
+        Async work is cancelled first; blocking work must watch `share.lost` and return. It ends with
+        the result of a `work` that returns while its share is held, or with None after `cancel()`.
+        """
+        membership = self._membership
+        cancellations = membership._cancellations
+        try:
+            return await membership._run(
+                lambda place: self._share_out(place, work), cancellations, internal=True
+            )
+        except CancelledError:
+            if cancellations == membership._cancellations:
+                raise
+            return None
+
+    def cancel(self) -> None:
+        self._membership.cancel()
+
+    async def _share_out(self, place: Held, work: Callable[[Share], Any]) -> Any:
+        session = self._zk.session
+        while True:
+            place.check()
+            turn = _Turn(self._zk, child_of(self.path, "shares"), self._membership.identifier)
+            place.reactions.append(turn.call_off)
+            try:
+                listing = session.requests.get_children(self._membership.path, turn.call_off)
+                listing.patient = True
+                await session.call_all([listing])
+                if isinstance(listing.error, NoNodeError) or place.ticket.name not in listing.result():
+                    place.lose("its node was deleted")
+                    continue
+                members = sorted(listing.value, key=sequence_of)
+                turn.plan = hashlib.sha256(json.dumps([members, self.items]).encode()).hexdigest()[:32]
+                turn.items = self.items[members.index(place.ticket.name) :: len(members)]
+                return await turn._run(work, cancellations=0)
+            except CancelledError:
+                if not turn._cancellations:
+                    raise
+            finally:
+                place.reactions.remove(turn.call_off)
+                session.forget(turn.call_off)

@@ -1,0 +1,64 @@
+"""A semaphore: the first `max_leases` tickets in line hold it.
+
+Only the first waiter watches the holders. Every other waiter watches the one before it, which
+touches its own node on getting in, to say that the first place is free.
+"""
+
+import re
+import uuid
+
+from coordkit.client.operations import Operations
+from coordkit.errors import ConfigurationError, NoNodeError
+from coordkit.recipes.held import Held
+from coordkit.recipes.holdable import Holdable
+from coordkit.recipes.ticket import Ticket, TicketGoneError, sequence_of
+
+_TICKET = re.compile(r"__of_([0-9]+)__[0-9]{10}\Z")
+
+
+def _in_line(names: list[str]) -> list[str]:
+    return sorted(filter(_TICKET.search, names), key=sequence_of)
+
+
+class Semaphore(Holdable[Held]):
+    def __init__(
+        self, zk: Operations, path: str, identifier: str | None, max_leases: int, timeout: float | None
+    ) -> None:
+        super().__init__(zk, path, identifier, timeout)
+        if not isinstance(max_leases, int) or max_leases < 1:
+            raise ConfigurationError(f"max_leases must be a positive integer, not {max_leases!r}")
+        self.max_leases = max_leases
+        self._mark = f"__of_{max_leases:d}__"
+
+    def _prefix(self, unique: uuid.UUID) -> str:
+        return unique.hex + self._mark
+
+    async def _win(self, ticket: Ticket) -> Held:
+        line = _in_line(await ticket.take(self.identifier.encode()))
+        if other := next((name for name in line[: line.index(ticket.name)] if self._mark not in name), None):
+            theirs = other.split("__")[-2].removeprefix("of_")
+            raise ConfigurationError(
+                f"{self.path!r} is in use with max_leases={theirs}, not {self.max_leases}"
+            )
+        while (place := line.index(ticket.name)) >= self.max_leases:
+            ticket.expect_to_wait()
+            is_next, before = place == self.max_leases, line[place - 1]
+            watching = is_next or await ticket.watch_sibling(before)
+            # Looked at again after the watch is set, in case the change came before it.
+            line = _in_line(await ticket.siblings(watch=is_next))
+            place = line.index(ticket.name)
+            unchanged = place == self.max_leases if is_next else place > self.max_leases
+            if watching and unchanged:
+                await ticket.pause()
+                line = _in_line(await ticket.siblings())
+        if line[-1] != ticket.name:
+            try:
+                await ticket.call(
+                    self._session.requests.set(ticket.path, self.identifier.encode()).repeating()
+                )
+            except NoNodeError:
+                raise TicketGoneError from None
+        return Held(ticket)
+
+    async def lease_holders(self) -> list[str]:
+        return await self._identifiers(_in_line(await self._names())[: self.max_leases])

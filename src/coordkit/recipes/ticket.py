@@ -1,0 +1,214 @@
+"""An ephemeral node that stands for one attempt to get something, and is never left behind."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from coordkit.client.calls import Call, EventType, WatchedEvent
+from coordkit.client.once import check_lineage, find_child
+from coordkit.client.proof import CONFIRM_EVERY
+from coordkit.client.session import Flag, Job, Session, log
+from coordkit.client.watches import child_of
+from coordkit.errors import (
+    CancelledError,
+    LockTimeout,
+    NoNodeError,
+    OutcomeUnknownError,
+    SessionExpiredError,
+)
+from coordkit.model import Stat
+
+T = TypeVar("T")
+
+
+def sequence_of(name: str) -> str:
+    return name[-10:]
+
+
+class TicketGoneError(Exception):
+    """The node has vanished, so the attempt starts again with a new ticket."""
+
+
+class WouldWaitError(Exception):
+    """An attempt that must not wait would have to."""
+
+
+class Ticket:
+    """`prefix` must be unique, because it is how the node is found after a lost reply."""
+
+    def __init__(self, session: Session, parent: str, prefix: str, deadline: float, may_wait: bool) -> None:
+        self.session = session
+        self.parent = parent
+        self.prefix = prefix
+        self.deadline = deadline
+        self.may_wait = may_wait
+        self.path = ""
+        self.token = 0
+        self.changed = Flag()
+        self.cancelled = False
+        self.gone = False
+        self.on_gone: Callable[[str], object] | None = None
+        self.creation: Call[Any] | None = None
+        self._owner = 0
+        self._watching = False
+        self._abandoned = False
+        self._deleted: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    async def call(self, call: Call[T]) -> T:
+        result = await self.session.call(call, self.deadline)
+        self.check()
+        return result
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise CancelledError(self.parent)
+        if self.gone or (self.path and self._owner != self.session.machine.session_id):
+            raise TicketGoneError
+
+    async def take(self, data: bytes, containers: bool = True) -> list[str]:
+        """Create a sequential node, and list its siblings, in one round trip."""
+        session, requests = self.session, self.session.requests
+        parents: list[Call[str]] = []
+        while True:
+            create = requests.create(child_of(self.parent, self.prefix), data, ephemeral=True, sequence=True)
+            self.creation = creation = requests.with_stat(create)
+            listing = requests.get_children(self.parent)
+            await session.call_all([*parents, creation, listing], self.deadline)
+            if isinstance(creation.error, NoNodeError):
+                check_lineage([*parents, creation])
+                parents = requests.lineage(self.parent, container=containers)
+            elif not isinstance(creation.error, OutcomeUnknownError):
+                self.adopt(*creation.result())
+                return self._listed(listing)
+            elif await self._recover():
+                return await self.siblings()
+
+    async def _recover(self) -> bool:
+        path = await find_child(self.session, self.parent, self.prefix, self.deadline)
+        if path and (stat := await self.call(self.session.requests.exists(path))):
+            self.adopt(path, stat)
+        return bool(self.path)
+
+    def adopt(self, path: str, stat: Stat) -> None:
+        self.path, self.token, self._owner = path, stat.czxid, stat.ephemeralOwner
+
+    async def siblings(self, watch: bool = False) -> list[str]:
+        listing = self.session.requests.get_children(self.parent, self.changed.set if watch else None)
+        await self.session.call_all([listing], self.deadline)
+        return self._listed(listing)
+
+    def _listed(self, listing: Call[list[str]]) -> list[str]:
+        self.gone |= isinstance(listing.error, NoNodeError) or self.name not in listing.result()
+        self.check()
+        return listing.value
+
+    # Waiting
+
+    def expect_to_wait(self) -> None:
+        if not self.may_wait:
+            raise WouldWaitError
+        self.watch_self()
+
+    async def pause(self) -> None:
+        """Until something that the ticket watches changes."""
+        self.check()
+        if not await self.session.wait(self.changed, self.deadline):
+            raise LockTimeout(self.parent)
+        self.changed.clear()
+        self.check()
+
+    async def watch_sibling(self, name: str) -> bool:
+        """False if it does not exist."""
+        self.expect_to_wait()
+        try:
+            await self.call(self.session.requests.get(child_of(self.parent, name), self._on_sibling))
+        except NoNodeError:
+            return False
+        return True
+
+    async def outlive(self, name: str) -> None:
+        while await self.watch_sibling(name):
+            await self.pause()
+            if self._deleted == child_of(self.parent, name):
+                return
+
+    def _on_sibling(self, event: WatchedEvent) -> None:
+        if event.type is EventType.DELETED:
+            self._deleted = event.path
+        self.changed.set()
+
+    def watch_self(self) -> None:
+        if self.path and not self._watching and not self._abandoned:
+            self._watching = True
+            self.session.send(self.session.requests.get(self.path, self._on_own_event), self._on_own_reply)
+
+    def _on_own_reply(self, read: Call[Any]) -> None:
+        if self._abandoned:
+            self.session.forget(self._on_own_event)
+        elif isinstance(read.error, NoNodeError):
+            self._vanish()
+
+    def _on_own_event(self, event: WatchedEvent) -> None:
+        self._watching = False
+        if event.type is EventType.DELETED:
+            self._vanish()
+        else:
+            self.watch_self()
+            self.changed.set()
+
+    def _vanish(self) -> None:
+        self.gone = True
+        self.changed.set()
+        if self.on_gone is not None:
+            self.on_gone("its node was deleted")
+
+    # Holding
+
+    def confirmation(self) -> Call[Any]:
+        """A write that changes nothing, and succeeds only through a quorum."""
+        requests = self.session.requests
+        return requests.multi([requests.check(self.path)]).repeating()
+
+    async def prove(self) -> None:
+        """Return once the session is certain to live long enough for a hold to begin."""
+        session, machine = self.session, self.session.machine
+        while not machine.proof.enough_to_start(session.now()):
+            try:
+                await self.call(self.confirmation())
+            except (NoNodeError, OutcomeUnknownError):
+                raise TicketGoneError from None
+            if not machine.proof.enough_to_start(session.now()):
+                await session.wait(
+                    Flag(), min(self.deadline, session.now() + machine.timeout * CONFIRM_EVERY)
+                )
+        self.check()
+
+    def forget_watches(self) -> None:
+        self._abandoned = True
+        for watcher in (self._on_own_event, self._on_sibling, self.changed.set):
+            self.session.forget(watcher)
+
+    def removal(self) -> Job:
+        """Delete the node, whatever became of the request that made it and however long that takes."""
+        send, requests = self.session.send, self.session.requests
+        self.forget_watches()
+        if not self.path and (creation := self.creation) and hasattr(creation, "submitted_at"):
+            yield creation
+            if creation.error is None or creation.in_doubt:
+                send(requests.sync(self.parent))
+                yield (listing := send(requests.get_children(self.parent)))
+                ours = (
+                    (name for name in listing.value if name.startswith(self.prefix))
+                    if not listing.error
+                    else ()
+                )
+                self.path = next((child_of(self.parent, name) for name in ours), "")
+        if self.path:
+            yield (delete := send(requests.delete(self.path).repeating()))
+            if isinstance(delete.error, NoNodeError):
+                self.gone |= not delete.in_doubt
+            elif delete.error and not isinstance(delete.error, SessionExpiredError | OutcomeUnknownError):
+                log.error("could not delete a node, which stays until the session ends: %s", delete.error)

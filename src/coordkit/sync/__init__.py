@@ -1,0 +1,21 @@
+"""The same names as `coordkit`, for code that blocks."""
+
+from coordkit.sync.client import Client as Client
+from coordkit.sync.client import connect as connect
+from coordkit.sync.faces import Barrier as Barrier
+from coordkit.sync.faces import Batch as Batch
+from coordkit.sync.faces import Counter as Counter
+from coordkit.sync.faces import Delivery as Delivery
+from coordkit.sync.faces import DoubleBarrier as DoubleBarrier
+from coordkit.sync.faces import Election as Election
+from coordkit.sync.faces import Group as Group
+from coordkit.sync.faces import Lease as Lease
+from coordkit.sync.faces import Lock as Lock
+from coordkit.sync.faces import Membership as Membership
+from coordkit.sync.faces import Partitioner as Partitioner
+from coordkit.sync.faces import Queue as Queue
+from coordkit.sync.faces import Semaphore as Semaphore
+from coordkit.sync.faces import Stream as Stream
+from coordkit.sync.faces import Transaction as Transaction
+from coordkit.sync.faces import TreeStream as TreeStream
+from coordkit.sync.faces import TypedNode as TypedNode

@@ -1,0 +1,139 @@
+"""The blocking client."""
+
+import atexit
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+
+from coordkit.client.api import Client as AsyncClient
+from coordkit.client.calls import State, Watcher
+from coordkit.client.opening import DEFAULT_HOSTS, ClientOptions, first_connection
+from coordkit.client.operations import CreateOptions, SessionView
+from coordkit.client.requests import Guard
+from coordkit.client.subtree import Znode
+from coordkit.model import ACL, Stat
+from coordkit.sync import faces
+from coordkit.sync.bridge import Face, blocking, faced
+from coordkit.sync.threads import SessionThreads
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+T = TypeVar("T")
+
+
+class Client(SessionView, Face[AsyncClient]):
+    """The methods of `coordkit.Client` without `await`. Any number of threads may share it."""
+
+    def __init__(self, threads: SessionThreads) -> None:
+        SessionView.__init__(self, threads.session)
+        Face.__init__(self, AsyncClient(threads.session), threads.run)
+        self._threads = threads
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """End the session. This also happens at the end of a `with` block, and of the program."""
+        atexit.unregister(self.close)
+        self._threads.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    if TYPE_CHECKING:  # a type checker cannot carry overloads through `blocking`
+        # fmt: off
+        @overload
+        def create(
+            self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None,
+            ephemeral: bool = False, sequence: bool = False, makepath: bool = False,
+            include_data: Literal[False] = False, **options: Unpack[CreateOptions],
+        ) -> str: ...
+        @overload
+        def create(
+            self, path: str, value: bytes | None = b"", acl: Sequence[ACL] | None = None,
+            ephemeral: bool = False, sequence: bool = False, makepath: bool = False,
+            *, include_data: Literal[True], **options: Unpack[CreateOptions],
+        ) -> tuple[str, Stat]: ...
+        def create(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        @overload
+        def get_children(
+            self, path: str, watch: Watcher | None = None, include_data: Literal[False] = False,
+            *, linearizable: bool = False,
+        ) -> list[str]: ...
+        @overload
+        def get_children(
+            self, path: str, watch: Watcher | None = None,
+            *, include_data: Literal[True], linearizable: bool = False,
+        ) -> tuple[list[str], Stat]: ...
+        def get_children(self, *args: Any, **kwargs: Any) -> Any: ...
+        # fmt: on
+    else:
+        create = blocking(AsyncClient.create)
+        get_children = blocking(AsyncClient.get_children)
+
+    get = blocking(AsyncClient.get)
+    exists = blocking(AsyncClient.exists)
+    get_acls = blocking(AsyncClient.get_acls)
+    get_all_children_number = blocking(AsyncClient.get_all_children_number)
+    get_ephemerals = blocking(AsyncClient.get_ephemerals)
+    multi_read = blocking(AsyncClient.multi_read)
+    sync = blocking(AsyncClient.sync)
+    ensure_path = blocking(AsyncClient.ensure_path)
+    set = blocking(AsyncClient.set)
+    set_acls = blocking(AsyncClient.set_acls)
+    delete = blocking(AsyncClient.delete)
+    add_auth = blocking(AsyncClient.add_auth)
+    who_am_i = blocking(AsyncClient.who_am_i)
+    add_watch = blocking(AsyncClient.add_watch)
+    check_watches = blocking(AsyncClient.check_watches)
+    remove_watches = blocking(AsyncClient.remove_watches)
+    get_config = blocking(AsyncClient.get_config)
+    reconfig = blocking(AsyncClient.reconfig)
+    hand_over = blocking(AsyncClient.hand_over)
+    request = blocking(AsyncClient.request)
+
+    watch_data = faced(AsyncClient.watch_data, faces.NodeStream[bytes | None])
+    watch_children = faced(AsyncClient.watch_children, faces.Stream[list[str]])
+    watch_tree = faced(AsyncClient.watch_tree, faces.TreeStream)
+    watch_state = faced(AsyncClient.watch_state, faces.Stream[State])
+    lock = faced(AsyncClient.lock, faces.Lock)
+    read_lock = faced(AsyncClient.read_lock, faces.Lock)
+    write_lock = faced(AsyncClient.write_lock, faces.Lock)
+    election = faced(AsyncClient.election, faces.Election)
+    semaphore = faced(AsyncClient.semaphore, faces.Semaphore)
+    lease = faced(AsyncClient.lease, faces.Lease)
+    group = faced(AsyncClient.group, faces.Group)
+    barrier = faced(AsyncClient.barrier, faces.Barrier)
+    double_barrier = faced(AsyncClient.double_barrier, faces.DoubleBarrier)
+    counter = faced(AsyncClient.counter, faces.Counter)
+    queue = faced(AsyncClient.queue, faces.Queue)
+    partitioner = faced(AsyncClient.partitioner, faces.Partitioner)
+
+    def typed(
+        self, path: str, cls: type[T], *, default: T | None = None, converter: "Converter | None" = None
+    ) -> faces.TypedNode[T]:
+        return faces.TypedNode(self._inner.typed(path, cls, default=default, converter=converter), self._run)
+
+    def transaction(self, *, guard: Guard | None = None) -> faces.Transaction:
+        return faces.Transaction(self.session, guard, self._run)
+
+    def batch(self, *, raise_errors: bool = True) -> faces.Batch:
+        return faces.Batch(self.session, raise_errors, self._run)
+
+    def walk(self, path: str = "/") -> Iterator[Znode]:
+        nodes = self._inner.walk(path)
+        while (node := self._run(anext, nodes, None)) is not None:
+            yield node
+
+
+def connect(hosts: str | Sequence[str] = DEFAULT_HOSTS, **options: Unpack[ClientOptions]) -> Client:
+    """Open a session with coordkit or Apache ZooKeeper. Use the client in a `with` block, or `close()` it."""
+    client = Client(SessionThreads(hosts, options))
+    try:
+        client._run(first_connection, client.session, options)
+    except BaseException:
+        client.close()
+        raise
+    return client
