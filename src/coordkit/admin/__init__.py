@@ -1,0 +1,11 @@
+"""Operating an ensemble: online through a connected client, and offline on a stopped member's files."""
+
+from coordkit.admin.backups import Backup as Backup
+from coordkit.admin.backups import backup as backup
+from coordkit.admin.leadership import hand_over as hand_over
+from coordkit.admin.leadership import leader as leader
+from coordkit.admin.membership import Members as Members
+from coordkit.admin.membership import add_members as add_members
+from coordkit.admin.membership import members as members
+from coordkit.admin.membership import promote_members as promote_members
+from coordkit.admin.membership import remove_members as remove_members
