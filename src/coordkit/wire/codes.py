@@ -38,7 +38,7 @@ class Op:
     # coordkit's own, for the super user. Apache ZooKeeper answers them with UNIMPLEMENTED.
     HAND_OVER: Final = 1001  # request: the successor's id as a long, or -1 for any; empty reply
     BACKUP: Final = 1002  # empty request; reply: a buffer with the next chunk, empty after the last
-    LEADER: Final = 1003
+    LEADER: Final = 1003  # for anyone; empty request; reply: the leader's id as a long
 
 
 class Code:
