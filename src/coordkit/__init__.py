@@ -1,18 +1,12 @@
-"""ZooKeeper as a Python library."""
+"""ZooKeeper as a Python library.
 
-from coordkit import sync as sync
-from coordkit.client.api import Client as Client
-from coordkit.client.api import connect as connect
-from coordkit.client.batch import Batch as Batch
-from coordkit.client.batch import Transaction as Transaction
-from coordkit.client.calls import EventType as EventType
-from coordkit.client.calls import State as State
-from coordkit.client.calls import WatchedEvent as WatchedEvent
-from coordkit.client.opening import ClientOptions as ClientOptions
-from coordkit.client.streams import Stream as Stream
-from coordkit.client.subtree import Znode as Znode
-from coordkit.client.tree import TreeStream as TreeStream
-from coordkit.client.typed import TypedNode as TypedNode
+All but the errors are imported on first use, because pytest and every command load this file.
+A new name goes both under TYPE_CHECKING and in _NAMES; tests/embed/test_exports.py compares them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
 from coordkit.errors import AuthFailedError as AuthFailedError
 from coordkit.errors import BadArgumentsError as BadArgumentsError
 from coordkit.errors import BadVersionError as BadVersionError
@@ -50,30 +44,91 @@ from coordkit.errors import SessionMovedError as SessionMovedError
 from coordkit.errors import StartupError as StartupError
 from coordkit.errors import UnimplementedError as UnimplementedError
 from coordkit.errors import ZookeeperError as ZookeeperError
-from coordkit.model import ACL as ACL
-from coordkit.model import CREATOR_ALL_ACL as CREATOR_ALL_ACL
-from coordkit.model import OPEN_ACL_UNSAFE as OPEN_ACL_UNSAFE
-from coordkit.model import READ_ACL_UNSAFE as READ_ACL_UNSAFE
-from coordkit.model import Id as Id
-from coordkit.model import Permissions as Permissions
-from coordkit.model import Stat as Stat
-from coordkit.model import digest_id as digest_id
-from coordkit.recipes.barrier import Barrier as Barrier
-from coordkit.recipes.barrier import DoubleBarrier as DoubleBarrier
-from coordkit.recipes.counter import Counter as Counter
-from coordkit.recipes.election import Election as Election
-from coordkit.recipes.group import Group as Group
-from coordkit.recipes.group import Membership as Membership
-from coordkit.recipes.held import Held as Held
-from coordkit.recipes.lease import HeldLease as HeldLease
-from coordkit.recipes.lease import Lease as Lease
-from coordkit.recipes.lock import Lock as Lock
-from coordkit.recipes.lock import ReadLock as ReadLock
-from coordkit.recipes.lock import WriteLock as WriteLock
-from coordkit.recipes.partitioner import Partitioner as Partitioner
-from coordkit.recipes.partitioner import Share as Share
-from coordkit.recipes.queue import Delivery as Delivery
-from coordkit.recipes.queue import Item as Item
-from coordkit.recipes.queue import Queue as Queue
-from coordkit.recipes.semaphore import Semaphore as Semaphore
-from coordkit.server.config import MemberConfig as MemberConfig
+
+if TYPE_CHECKING:
+    from coordkit import admin as admin
+    from coordkit import sync as sync
+    from coordkit.client.api import Client as Client
+    from coordkit.client.api import connect as connect
+    from coordkit.client.batch import Batch as Batch
+    from coordkit.client.batch import Transaction as Transaction
+    from coordkit.client.calls import EventType as EventType
+    from coordkit.client.calls import State as State
+    from coordkit.client.calls import WatchedEvent as WatchedEvent
+    from coordkit.client.opening import ClientOptions as ClientOptions
+    from coordkit.client.streams import Stream as Stream
+    from coordkit.client.subtree import Znode as Znode
+    from coordkit.client.tree import TreeStream as TreeStream
+    from coordkit.client.typed import TypedNode as TypedNode
+    from coordkit.embed.member import Member as Member
+    from coordkit.embed.member import open_member as open_member
+    from coordkit.model import ACL as ACL
+    from coordkit.model import CREATOR_ALL_ACL as CREATOR_ALL_ACL
+    from coordkit.model import OPEN_ACL_UNSAFE as OPEN_ACL_UNSAFE
+    from coordkit.model import READ_ACL_UNSAFE as READ_ACL_UNSAFE
+    from coordkit.model import Id as Id
+    from coordkit.model import Permissions as Permissions
+    from coordkit.model import Stat as Stat
+    from coordkit.model import digest_id as digest_id
+    from coordkit.recipes.barrier import Barrier as Barrier
+    from coordkit.recipes.barrier import DoubleBarrier as DoubleBarrier
+    from coordkit.recipes.counter import Counter as Counter
+    from coordkit.recipes.election import Election as Election
+    from coordkit.recipes.group import Group as Group
+    from coordkit.recipes.group import Membership as Membership
+    from coordkit.recipes.held import Held as Held
+    from coordkit.recipes.lease import HeldLease as HeldLease
+    from coordkit.recipes.lease import Lease as Lease
+    from coordkit.recipes.lock import Lock as Lock
+    from coordkit.recipes.lock import ReadLock as ReadLock
+    from coordkit.recipes.lock import WriteLock as WriteLock
+    from coordkit.recipes.partitioner import Partitioner as Partitioner
+    from coordkit.recipes.partitioner import Share as Share
+    from coordkit.recipes.queue import Delivery as Delivery
+    from coordkit.recipes.queue import Item as Item
+    from coordkit.recipes.queue import Queue as Queue
+    from coordkit.recipes.semaphore import Semaphore as Semaphore
+    from coordkit.server.config import MemberConfig as MemberConfig
+    from coordkit.server.core.status import MemberStatus as MemberStatus
+
+_SUBPACKAGES = ("admin", "sync")
+_NAMES = {
+    "client.api": "Client connect",
+    "client.batch": "Batch Transaction",
+    "client.calls": "EventType State WatchedEvent",
+    "client.opening": "ClientOptions",
+    "client.streams": "Stream",
+    "client.subtree": "Znode",
+    "client.tree": "TreeStream",
+    "client.typed": "TypedNode",
+    "embed.member": "Member open_member",
+    "model": "ACL CREATOR_ALL_ACL OPEN_ACL_UNSAFE READ_ACL_UNSAFE Id Permissions Stat digest_id",
+    "recipes.barrier": "Barrier DoubleBarrier",
+    "recipes.counter": "Counter",
+    "recipes.election": "Election",
+    "recipes.group": "Group Membership",
+    "recipes.held": "Held",
+    "recipes.lease": "HeldLease Lease",
+    "recipes.lock": "Lock ReadLock WriteLock",
+    "recipes.partitioner": "Partitioner Share",
+    "recipes.queue": "Delivery Item Queue",
+    "recipes.semaphore": "Semaphore",
+    "server.config": "MemberConfig",
+    "server.core.status": "MemberStatus",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # which would otherwise accept any name
+    _ERRORS = [name for name, value in globals().items() if isinstance(value, type)]
+    __all__ = [*_ERRORS, *_HOMES, *_SUBPACKAGES]
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"coordkit.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'coordkit' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"coordkit.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -19,3 +19,5 @@ from coordkit.sync.faces import Stream as Stream
 from coordkit.sync.faces import Transaction as Transaction
 from coordkit.sync.faces import TreeStream as TreeStream
 from coordkit.sync.faces import TypedNode as TypedNode
+from coordkit.sync.member import Member as Member
+from coordkit.sync.member import open_member as open_member

@@ -1,0 +1,1 @@
+"""Members and whole ensembles inside the application's process."""

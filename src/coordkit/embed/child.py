@@ -1,0 +1,180 @@
+"""A member in a child process, and the parent's end of it.
+
+The parent writes the configuration as one line of JSON to the child's input, then an empty line for each
+status that it wants. The end of the input stops the child, so it cannot outlive its parent. The child's
+output is a line of JSON for each call on its audience and for each log record.
+"""
+
+import gc
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import IO
+
+import cattrs
+
+from coordkit import errors
+from coordkit.embed.forks import kept_from_forks
+from coordkit.embed.service import STOP_SECONDS, Audience, Presence, Service
+from coordkit.errors import CoordkitError, MemberFailedError, StartupError
+from coordkit.server.config import MemberConfig
+from coordkit.server.core.status import MemberStatus
+
+MAX_UNSENT_LOG_RECORDS = 1000
+
+
+class ChildService:
+    """Stands in for a Service that runs in a child process."""
+
+    def __init__(self, config: MemberConfig, audience: Audience) -> None:
+        self._config = config
+        self._audience = audience
+        self._lock = threading.Lock()
+        self._stopping = False
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child else None
+
+    def run(self) -> None:
+        try:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            )
+        except OSError as error:
+            self._audience.ended(StartupError(f"cannot start {sys.executable!r} for the member: {error}"))
+            return
+        assert child.stdin and child.stdout
+        pipes = child.stdin, child.stdout
+        with child, kept_from_forks(lambda: [pipe.fileno() for pipe in pipes if not pipe.closed]):
+            with self._lock:
+                self._child = child
+                self._send(json.dumps(self._config.to_dict()))
+            if self._stopping:
+                self.stop()
+            failure = self._relay(child.stdout)
+            self._close_input()
+        if failure is None and child.returncode:
+            code = child.returncode
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            failure = MemberFailedError(f"member {self._config.id} has stopped: its process {how}")
+            logging.getLogger("coordkit.server").error("%s", failure)
+        self._audience.ended(failure)
+
+    def _relay(self, output: IO[bytes]) -> CoordkitError | None:
+        failure = None
+        # Unbuffered, since a forked child would inherit the lock of a buffer that is being read.
+        for line in _lines(output.fileno()):
+            match json.loads(line) if line.startswith(b'["') else None:  # site hooks may print
+                case ["changed", presence]:
+                    self._audience.changed(cattrs.structure(presence, Presence))
+                case ["answered", status]:
+                    self._audience.answered(cattrs.structure(status, MemberStatus))
+                case ["failed", [kind, message]]:
+                    failure = getattr(errors, kind)(message)
+                case ["log", [name, level, message]]:
+                    logging.getLogger(name).log(level, "%s", message)
+        return failure
+
+    def _send(self, line: str) -> None:
+        assert self._child and self._child.stdin
+        data = line.encode() + b"\n"
+        with suppress(OSError, ValueError):  # it has ended, which `run` reports
+            while data:
+                data = data[os.write(self._child.stdin.fileno(), data) :]
+
+    def _close_input(self) -> None:
+        with self._lock:
+            if self._child and self._child.stdin:
+                self._child.stdin.close()
+
+    def ask_status(self) -> None:
+        with self._lock:
+            self._send("")
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._close_input()
+
+    def kill(self) -> None:
+        if self._child:
+            self._child.kill()
+
+
+def _lines(descriptor: int) -> Iterator[bytes]:
+    rest = b""
+    while data := os.read(descriptor, 1 << 16):
+        *whole, rest = (rest + data).split(b"\n")
+        yield from whole
+
+
+class _Parent(logging.Handler):
+    """The child's audience. It writes from a thread, so that a stalled parent cannot stall the member."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unsent: SimpleQueue[tuple[str, object] | None] = SimpleQueue()
+        self.writer = threading.Thread(target=self._write, args=(os.dup(1),))
+        os.dup2(2, 1)
+        self.writer.start()
+
+    def _write(self, descriptor: int) -> None:
+        with suppress(OSError), open(descriptor, "w", buffering=1) as output:
+            output.write("\n")
+            for message in iter(self._unsent.get, None):
+                output.write(json.dumps(message) + "\n")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._unsent.qsize() < MAX_UNSENT_LOG_RECORDS:
+            self._unsent.put(("log", (record.name, record.levelno, self.format(record))))
+
+    def changed(self, presence: Presence) -> None:
+        self._unsent.put(("changed", cattrs.unstructure(presence)))
+
+    def answered(self, status: MemberStatus) -> None:
+        self._unsent.put(("answered", cattrs.unstructure(status)))
+
+    def ended(self, failure: CoordkitError | None) -> None:
+        if failure:
+            self._unsent.put(("failed", (type(failure).__name__, str(failure))))
+        self._unsent.put(None)
+
+
+def _obey(service: Service, requests: Iterator[bytes]) -> None:
+    for _ in requests:
+        service.ask_status()
+    service.stop()
+    time.sleep(STOP_SECONDS)
+    os._exit(1)  # the disk hangs
+
+
+def main() -> None:
+    # Ctrl-C and service managers signal the whole group. The parent needs its member until it has cleaned up.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    requests = _lines(0)
+    if (first := next(requests, None)) is None:
+        return
+    config = MemberConfig.from_dict(json.loads(first))
+    parent = _Parent()
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[parent])
+    service = Service(config, parent)
+    threading.Thread(target=_obey, args=(service, requests), daemon=True).start()
+    service.run(gc.freeze)
+    parent.writer.join()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""One member inside an async application."""
+
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Unpack
+
+import anyio
+
+from coordkit import admin
+from coordkit.client.api import Client, connect
+from coordkit.client.opening import ClientOptions
+from coordkit.embed.host import Host, MemberView, OnFailure
+from coordkit.errors import BadArgumentsError
+from coordkit.server.config import MemberConfig
+from coordkit.server.core.status import MemberStatus
+from coordkit.zab.membership import Server
+
+
+class Member(MemberView):
+    """A running member. Get one from `open_member`."""
+
+    async def ready(self, timeout: float | None = None) -> None:
+        """Wait until the member is part of a quorum."""
+        serving = self._host.serving()
+        if not await serving.wait(timeout):
+            raise self._host.not_ready(timeout)
+        serving.result()
+
+    async def status(self) -> MemberStatus:
+        return await self._host.status().get()
+
+    def client(self, **options: Unpack[ClientOptions]) -> AbstractAsyncContextManager[Client]:
+        """A client of this member that fails over to the others. Opening it does not wait for a quorum."""
+        hosts, options = self._host.client_arguments(options)
+        return connect(hosts, **options)
+
+    # Administration. `options` are the client's, and matter only where the member takes no plain clients.
+
+    def _as_admin(self, options: ClientOptions) -> AbstractAsyncContextManager[Client]:
+        host, options = self._host.admin_arguments(options)
+        return connect(host, **options)
+
+    async def hand_over(self, to: int | None = None, **options: Unpack[ClientOptions]) -> int:
+        """Move the ensemble's leadership to member `to`, or to the best placed voter, and return its id."""
+        async with self._as_admin(options) as zk:
+            return await admin.hand_over(zk, to)
+
+    async def reconfigure(
+        self, add: Mapping[int, str] = {}, remove: Iterable[int] = (), **options: Unpack[ClientOptions]
+    ) -> dict[int, str]:
+        """Add members, then remove others, and return the server lines. Adding an observer again as a voter
+        promotes it. Start new members first, with `join=True`."""
+        joining = {member: Server.parse(str(line)) for member, line in add.items()}
+        leaving = list(remove)
+        if both := joining.keys() & leaving:
+            raise BadArgumentsError(None, f"member {min(both)} cannot be added and removed in one call")
+        async with self._as_admin(options) as zk:
+            members = await admin.members(zk)
+            voting = {
+                member: str(known._replace(observer=False)) for member, known in members.servers.items()
+            }
+            promoted = [member for member, server in joining.items() if voting.get(member) == str(server)]
+            if new := {member: server for member, server in joining.items() if member not in promoted}:
+                members = await admin.add_members(zk, new)
+            if promoted:
+                members = await admin.promote_members(zk, *promoted)
+            if leaving:
+                members = await admin.remove_members(zk, *leaving)
+        return {member: str(server) for member, server in members.servers.items()}
+
+    async def backup(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, **options: Unpack[ClientOptions]
+    ) -> admin.Backup:
+        """Save the whole tree, with every write that was acknowledged before the call."""
+        async with self._as_admin(options) as zk:
+            return await admin.backup(zk, path, overwrite=overwrite)
+
+
+@asynccontextmanager
+async def open_member(
+    config: MemberConfig, *, process: bool = False, on_failure: OnFailure | None = None
+) -> AsyncIterator[Member]:
+    """Run a member on a thread, or in a child process, for as long as the block.
+
+    This waits for the ports and the data, but not for a quorum. If the member fails, the block is cancelled
+    and raises MemberFailedError. With `on_failure`, that is called instead, on another thread.
+    """
+    host = Host(config, process, on_failure)
+    try:
+        await host.started.get()
+        with (
+            anyio.CancelScope() as scope,
+            nullcontext() if on_failure else host.stopped.when_done(scope.cancel),
+        ):
+            yield Member(host)
+    finally:
+        if not host.forked:
+            with anyio.CancelScope(shield=True):
+                await host.stopped.wait(host.stop())
+            host.finish()
+    host.raise_unreported_failure()

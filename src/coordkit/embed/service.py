@@ -1,0 +1,102 @@
+"""The running side of an embedded member, the same on a thread and in a child process."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import attrs
+import trio
+
+from coordkit.address import Address
+from coordkit.embed.forks import kept_from_forks
+from coordkit.errors import CoordkitError, MemberFailedError
+from coordkit.server.config import MemberConfig
+from coordkit.server.core.status import MemberStatus
+from coordkit.server.driver import Driver
+
+STOP_SECONDS = 12.0  # more than the driver allows itself, for the hand-over and then for the disk
+
+
+@attrs.frozen
+class Presence:
+    """What the application knows of its member without asking."""
+
+    client_address: Address | None
+    secure_client_address: Address | None
+    serving: bool
+    other_client_addresses: list[Address]
+
+
+class Audience(Protocol):
+    def changed(self, presence: Presence) -> None:
+        """First called once the member has its ports and its data."""
+
+    def answered(self, status: MemberStatus) -> None: ...
+
+    def ended(self, failure: CoordkitError | None) -> None:
+        """The ports and the data directory are free again."""
+
+
+class Service:
+    """`run` blocks its thread. Any other thread may call `ask_status` and `stop`."""
+
+    def __init__(self, config: MemberConfig, audience: Audience) -> None:
+        self._config = config
+        self._audience = audience
+        self._driver: Driver | None = None
+        self._stopping = False
+        self._presence: Presence | None = None
+
+    def run(self, on_start: Callable[[], object] = lambda: None) -> None:
+        failure = None
+        try:
+            with Driver(self._config, self._announce) as driver:
+                sockets = driver.reactor.selector.get_map()
+                with kept_from_forks(lambda: list(sockets)):  # type: ignore[arg-type]
+                    self._driver = driver
+                    if self._stopping:
+                        driver.stop()
+                    on_start()
+                    self._announce()
+                    trio.run(driver.run)
+        except CoordkitError as error:
+            failure = error
+        except Exception as error:
+            failure = MemberFailedError(f"member {self._config.id} has stopped on {error!r}")
+            failure.__cause__ = error
+        self._audience.ended(failure)
+
+    def ask_status(self) -> None:
+        driver = self._driver
+        assert driver
+        driver.reactor.call_soon(lambda: self._audience.answered(driver.member.status()))
+
+    def stop(self) -> None:
+        self._stopping = True
+        if self._driver:
+            self._driver.stop()
+
+    def _announce(self) -> None:
+        driver, config = self._driver, self._config
+        assert driver
+        servers = driver.member.history.membership.servers
+        presence = Presence(
+            _dialable(driver.client_address),
+            _dialable(driver.secure_client_address),
+            driver.member.peer.role.serving,
+            [
+                address
+                for member, server in servers.items()
+                if member != config.id and (address := _dialable(server.client_address, server.address.host))
+            ],
+        )
+        if presence != self._presence:
+            self._presence = presence
+            self._audience.changed(presence)
+
+
+def _dialable(address: Address | None, machine: str | None = None) -> Address | None:
+    """A wildcard says where to listen. To connect takes the name of the machine, by default this one."""
+    loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+    if address is None or not address.port:
+        return None
+    return Address(machine or loopback[address.host], address.port) if address.host in loopback else address

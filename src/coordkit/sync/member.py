@@ -1,0 +1,92 @@
+"""One member inside a blocking application."""
+
+import atexit
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack
+
+from anyio.from_thread import start_blocking_portal
+
+from coordkit.client.opening import ClientOptions
+from coordkit.embed.host import Host, MemberView, OnFailure
+from coordkit.embed.member import Member as AsyncMember
+from coordkit.server.config import MemberConfig
+from coordkit.server.core.status import MemberStatus
+from coordkit.sync.bridge import Face, blocking
+from coordkit.sync.client import Client, connect
+
+R = TypeVar("R")
+
+
+def _on_a_loop(function: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
+    # On a thread, because an event loop in the main thread would take over the signal handlers.
+    with start_blocking_portal() as portal:
+        return portal.call(partial(function, *args, **kwargs))
+
+
+class Member(MemberView, Face[AsyncMember]):
+    """The methods of `coordkit.Member` without `await`. Any number of threads may share it."""
+
+    def __init__(self, host: Host) -> None:
+        MemberView.__init__(self, host)
+        Face.__init__(self, AsyncMember(host), _on_a_loop)
+
+    hand_over = blocking(AsyncMember.hand_over)
+    reconfigure = blocking(AsyncMember.reconfigure)
+    backup = blocking(AsyncMember.backup)
+
+    def ready(self, timeout: float | None = None) -> None:
+        """Wait until the member is part of a quorum."""
+        serving = self._host.serving()
+        if not serving.block(timeout):
+            raise self._host.not_ready(timeout)
+        serving.result()
+
+    def status(self) -> MemberStatus:
+        return self._host.status().get_blocking()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Sleep until the member is closed (True) or the timeout passes. Raises at once if it fails."""
+        self._host.refuse_if_forked()
+        if stopped := self._host.stopped.block(timeout):
+            self._host.stopped.result()
+        return stopped
+
+    def client(self, **options: Unpack[ClientOptions]) -> Client:
+        """A client of this member that fails over to the others. Opening it does not wait for a quorum."""
+        hosts, options = self._host.client_arguments(options)
+        return connect(hosts, **options)
+
+    def close(self) -> None:
+        """Hand over and stop. This also happens at the end of a `with` block, and of the program."""
+        atexit.unregister(self.close)
+        if not self._host.forked:
+            self._host.stopped.block(self._host.stop())
+            self._host.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close()
+        if kind is None:
+            self._host.raise_unreported_failure()
+
+
+def open_member(
+    config: MemberConfig, *, process: bool = False, on_failure: OnFailure | None = None
+) -> Member:
+    """Run a member on a thread, or in a child process. Use it in a `with` block, or `close()` it.
+
+    This waits for the ports and the data, but not for a quorum. If the member fails, its methods and the end
+    of the block raise MemberFailedError. With `on_failure`, that is called at once, on another thread.
+    """
+    host = Host(config, process, on_failure)
+    member = Member(host)
+    try:
+        host.started.get_blocking()
+    except BaseException:
+        member.close()
+        raise
+    atexit.register(member.close)
+    return member
