@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -51,6 +51,7 @@ class RealFile:
     def __init__(self, path: Path, mode: str) -> None:
         self._file = open(path, mode, buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
         self._descriptor = self._file.fileno()
+        self._name = str(path)
 
     def read_at(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
@@ -59,9 +60,13 @@ class RealFile:
 
     def write_at(self, offset: int, data: bytes) -> None:
         self._file.seek(offset)
-        written = self._file.write(data)
-        while written < len(data):
-            written += self._file.write(data[written:])
+        try:
+            written = self._file.write(data)
+            while written < len(data):
+                written += self._file.write(data[written:])
+        except OSError as error:
+            error.filename = self._name
+            raise
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
@@ -72,9 +77,18 @@ class RealFile:
     def reserve(self, size: int) -> None:
         # A sync is cheaper when it does not also have to record a new length.
         if sys.platform == "linux":
-            os.posix_fallocate(self._descriptor, 0, size)
+            with suppress(OSError):  # not every file system can, and a full one fails the write itself
+                start = self.size()
+                os.posix_fallocate(self._descriptor, start, size - start)
 
     def sync(self) -> None:
+        try:
+            self._sync()
+        except OSError as error:
+            error.filename = self._name
+            raise
+
+    def _sync(self) -> None:
         if sys.platform == "linux":
             os.fdatasync(self._descriptor)
         elif sys.platform == "darwin":

@@ -5,6 +5,8 @@ needs no snapshot. A member's own snapshot starts the new log first and is writt
 until it is complete the older generation still leads up to the new log. A snapshot from a leader
 is written first, then its log is created, and renaming the snapshot makes both take effect.
 
+`identity` names the member and the newest log in effect, so that losing that log is noticed.
+
 Reading changes nothing on disk.
 """
 
@@ -23,7 +25,7 @@ from coordkit.zab.messages import Entry
 from coordkit.zab.ports import Epochs, Recovered, Truncate
 
 IDENTITY = "identity"
-IDENTITY_FIELDS = Struct(">q")
+IDENTITY_FIELDS = Struct(">qq")
 UNFINISHED = ".tmp"
 OUR_UNFINISHED_FILE = re.compile(r"(identity|(log|snapshot)\.[0-9]{10})\.tmp")
 
@@ -45,28 +47,35 @@ class Survey(NamedTuple):
     recovered: Recovered
     generation: int  # of the log to go on with; -1 in a new directory
     log_length: int
+    identified: bool  # the identity file is up to date
 
 
 def stored_member_id(data: Directory) -> int | None:
+    return _read_identity(data)[0]
+
+
+def _read_identity(data: Directory) -> tuple[int | None, int]:
     if IDENTITY not in data.names():
-        return None
+        return None, -1
     with closing(data.open(IDENTITY)) as file:
-        return BlockReader(file, data.describe(IDENTITY), b"self").next_fields(IDENTITY_FIELDS)[0]
+        member_id, newest = BlockReader(file, data.describe(IDENTITY), b"self").next_fields(IDENTITY_FIELDS)
+    return member_id, newest
 
 
 def survey(data: Directory, logs: Directory, member_id: int) -> Survey:
     """The snapshot's chunks are read, and checked, only as they are consumed."""
-    owner = stored_member_id(data)
+    owner, newest = _read_identity(data)
     _check_owner(owner, member_id, data.describe(IDENTITY))
     snapshots, present = generations(data, "snapshot"), generations(logs, "log")
     if owner is None and not snapshots and not present:
-        return Survey(Recovered(Epochs(0, 0), 0, None, iter(()), [], 0), -1, 0)
+        return Survey(Recovered(Epochs(0, 0), 0, None, iter(()), [], 0), -1, 0, False)
     first = max(snapshots, default=0)
     last = max([first, *present])
     if last > first and snapshot_name(last) + UNFINISHED in data.names():
         with closing(logs.open(log_name(last))) as file:
             if LogReader(file, logs.describe(log_name(last))).header.needs_snapshot:
                 last -= 1  # a leader's snapshot that never took effect
+    last = max(last, newest)
     replay = _Replay()
     for generation in range(first, last + 1):
         name = log_name(generation)
@@ -82,7 +91,7 @@ def survey(data: Directory, logs: Directory, member_id: int) -> Survey:
     recovered = Recovered(replay.epochs, replay.base_zxid, None, iter(()), replay.entries, replay.committed)
     if snapshots:
         recovered = _with_snapshot(recovered, data, snapshot_name(first))
-    return Survey(recovered, last, reader.offset)
+    return Survey(recovered, last, reader.offset, newest == last)
 
 
 def _check_owner(owner: int | None, member_id: int, name: str) -> None:

@@ -28,8 +28,8 @@ class Storage:
         self._snapshot_zxid = 0
 
     def open(self) -> Recovered:
-        recovered, self._generation, log_length = layout.survey(self._data, self._logs, self._member_id)
-        self._epochs = recovered.epochs
+        found = layout.survey(self._data, self._logs, self._member_id)
+        self._generation, self._epochs = found.generation, found.recovered.epochs
         for generation in layout.generations(self._logs, "log"):
             if generation > self._generation:
                 self._logs.remove(log_name(generation))
@@ -41,16 +41,15 @@ class Storage:
         if self._generation < 0:
             self._start_log(0, (), needs_snapshot=False)
         else:
-            self._log = LogWriter.resume(self._logs.open(log_name(self._generation)), log_length)
-        if layout.IDENTITY not in self._data.names():
+            self._log = LogWriter.resume(self._logs.open(log_name(self._generation)), found.log_length)
+        if not found.identified:
             self._write_identity()
-        return recovered
+        return found.recovered
 
     def _write_identity(self) -> None:
+        fields = layout.IDENTITY_FIELDS.pack(self._member_id, self._generation)
         with closing(self._data.create(layout.IDENTITY + UNFINISHED)) as file:
-            file.write_at(
-                0, magic(b"self") + block(MAGIC_BYTES, layout.IDENTITY_FIELDS.pack(self._member_id))
-            )
+            file.write_at(0, magic(b"self") + block(MAGIC_BYTES, fields))
             file.sync()
         _put_in_place(self._data, layout.IDENTITY)
 
@@ -98,6 +97,7 @@ class Storage:
         self._snapshot_generation, self._snapshot_zxid = self._generation + 1, begin.zxid
         if begin.tail is not None:
             self._start_log(begin.zxid, begin.tail, needs_snapshot=False)
+            self._write_identity()
         file = self._data.create(snapshot_name(self._snapshot_generation) + UNFINISHED)
         self._snapshot = SnapshotWriter(file, begin.zxid, begin.membership)
 
@@ -106,10 +106,13 @@ class Storage:
         self._snapshot.finish()
         self._snapshot.close()
         self._snapshot = None
-        if self._snapshot_generation > self._generation:
+        from_leader = self._snapshot_generation > self._generation
+        if from_leader:
             self._data.sync()  # the unfinished snapshot is what marks the new log as not yet in effect
             self._start_log(self._snapshot_zxid, (), needs_snapshot=True)
         _put_in_place(self._data, snapshot_name(self._snapshot_generation))
+        if from_leader:
+            self._write_identity()
         if self._snapshots_kept:
             self._purge()
 

@@ -17,6 +17,7 @@ from coordkit.zab.messages import Entry
 from coordkit.zab.ports import DiskWrite, Epochs, Truncate
 
 INLINE_SECONDS = 0.00025
+HICCUP_SECONDS = 0.05  # one write this slow is enough to distrust the disk for a while
 INLINE_BYTES = 512 << 10
 CLOSE_SECONDS = 5.0
 
@@ -49,7 +50,10 @@ class DiskWorker:
         started = perf_counter()
         self._storage.write(writes)
         if isinstance(writes[-1], Entry | Epochs):
-            self._recent_seconds.append(perf_counter() - started)
+            seconds = perf_counter() - started
+            if seconds > HICCUP_SECONDS:
+                self._recent_seconds.clear()
+            self._recent_seconds.append(seconds)
 
     def _work(self) -> None:
         while (writes := self._batches.get()) is not None:

@@ -8,7 +8,7 @@ It blocks Trio for a few milliseconds at a time while busy, so it wants a thread
 import contextlib
 import selectors
 import socket
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
@@ -31,7 +31,8 @@ class Reactor:
         self.selector = selectors.DefaultSelector()
         self.running = True
         self._calls: deque[Callable[[], None]] = deque()
-        self._deadlines: dict[Callable[[], None], float] = {}
+        self.closing_bytes: dict[object, int] = {}  # what each closed link has yet to send
+        self._deadlines: OrderedDict[Callable[[], None], float] = OrderedDict()
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_reader.setblocking(False)
         self._wake_writer.setblocking(False)

@@ -2,11 +2,14 @@
 
 import contextlib
 import errno
+import logging
+import os
 import socket
 import ssl
-from collections import deque
+import sys
 from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE
+from time import monotonic
 from typing import Any, Protocol
 
 from coordkit.address import Address
@@ -14,9 +17,15 @@ from coordkit.errors import StartupError
 from coordkit.server.reactor import Reactor
 from coordkit.tls import TlsLayer
 
+logger = logging.getLogger("coordkit.server")
+
 RECEIVE_BYTES = 128 << 10
 CLOSING_SECONDS = 2.0
+MAX_CLOSING_BYTES = 16 << 20  # unsent output of all closed links, besides that of the first
 ACCEPTS_PER_TURN = 64
+SPARE_DESCRIPTORS = 64  # left by clients for peers and files; peers leave half of them
+WARN_EVERY_SECONDS = 10.0
+_WINDOWS_SELECT_LIMIT = 512
 _WOULD_BLOCK = {0, errno.EINPROGRESS, errno.EWOULDBLOCK}
 
 
@@ -48,11 +57,10 @@ class SocketLink:
         self._on_tls = on_tls  # told when the handshake ends, or TLS fails
         self._socket: socket.socket | None = None
         self._targets: list[tuple[int, Any]] = []
-        self._connected = self._closing = False
+        self._connected = self._closing = self._input_ended = False
         self._reading = True
         self._mask = 0
-        self._unsent: deque[bytes | memoryview] = deque()
-        self._unsent_bytes = 0
+        self._unsent = bytearray()
         registry[link] = self
 
     def adopt(self, connected: socket.socket) -> None:
@@ -80,7 +88,7 @@ class SocketLink:
         if self._socket is None:
             return
         mask = EVENT_WRITE if self._unsent or not self._connected else 0
-        if self._connected and (self._reading or self._closing):
+        if self._connected and (self._reading or self._closing) and not self._input_ended:
             mask |= EVENT_READ
         selector = self._reactor.selector
         if mask and self._mask:
@@ -103,6 +111,10 @@ class SocketLink:
                 self.adopt(connection)
             if events & EVENT_READ:
                 data = connection.recv(RECEIVE_BYTES)
+                if not data and self._closing and self._unsent:  # half closed, as by `nc`
+                    self._input_ended = True
+                    self._watch()
+                    return
                 if not data:
                     self._fail("the connection was closed")
                     return
@@ -142,23 +154,18 @@ class SocketLink:
             self._fail(error.strerror or str(error))
             return
         if sent < len(data):
-            self._unsent.append(memoryview(data)[sent:])
-            self._unsent_bytes += len(data) - sent
+            self._unsent += memoryview(data)[sent:]
             self._watch()
-            self._events.backlog(self._id, self._unsent_bytes)
+            self._events.backlog(self._id, len(self._unsent))
 
     def _flush(self, connection: socket.socket) -> None:
-        with contextlib.suppress(BlockingIOError):
-            while self._unsent:
-                piece = self._unsent[0]
-                sent = connection.send(piece)
-                self._unsent_bytes -= sent
-                if sent < len(piece):
-                    self._unsent[0] = piece[sent:]
-                    break
-                self._unsent.popleft()
-        self._events.backlog(self._id, self._unsent_bytes)
-        if not self._unsent:
+        if self._unsent:
+            with contextlib.suppress(BlockingIOError):
+                del self._unsent[: connection.send(self._unsent)]
+        self._events.backlog(self._id, len(self._unsent))
+        if not self._unsent and self._input_ended:
+            self.abort()
+        elif not self._unsent:
             self._watch()
             if self._closing:
                 connection.shutdown(socket.SHUT_WR)
@@ -172,6 +179,12 @@ class SocketLink:
         if self._socket is None or not self._connected:
             self.abort()
             return
+        if self._unsent:
+            closing = self._reactor.closing_bytes
+            if closing and sum(closing.values()) + len(self._unsent) > MAX_CLOSING_BYTES:
+                self.abort()
+                return
+            closing[self] = len(self._unsent)
         self._closing = True
         self._reactor.call_later(CLOSING_SECONDS, self.abort)
         self._watch()
@@ -185,6 +198,7 @@ class SocketLink:
     def abort(self) -> None:
         self._registry.pop(self._id, None)
         self._reactor.cancel(self.abort)
+        self._reactor.closing_bytes.pop(self, None)
         self._unsent.clear()
         self._drop_socket()
 
@@ -210,6 +224,8 @@ class Listener:
         self._on_accept = on_accept
         self._sockets: list[socket.socket] = []
         self._watching = False
+        self._spare = SPARE_DESCRIPTORS // 2 if purpose == "peers" else SPARE_DESCRIPTORS
+        self._warn_at = 0.0
         port = address.port
         try:
             for family, (host, _, *scope) in resolve(address):
@@ -255,10 +271,27 @@ class Listener:
                 except ConnectionError:
                     continue
                 except OSError:  # out of descriptors: the socket stays readable, so do not spin on it
+                    self._warn_of_descriptors()
                     self._unwatch()
                     self._reactor.call_later(0.1, self._watch)
                     return
-                self._on_accept(connection, Address(host.removeprefix("::ffff:"), port))
+                if self._leaves_enough_descriptors(connection):
+                    self._on_accept(connection, Address(host.removeprefix("::ffff:"), port))
+                else:
+                    connection.close()
+                    self._warn_of_descriptors()
+
+    def _leaves_enough_descriptors(self, connection: socket.socket) -> bool:
+        """A member that cannot open its next log file has to stop."""
+        if sys.platform == "win32":
+            return len(self._reactor.selector.get_map()) + self._spare < _WINDOWS_SELECT_LIMIT
+        limit = os.sysconf("SC_OPEN_MAX")
+        return limit < 0 or connection.fileno() + self._spare < limit  # it got the lowest free number
+
+    def _warn_of_descriptors(self) -> None:
+        if monotonic() >= self._warn_at:
+            self._warn_at = monotonic() + WARN_EVERY_SECONDS
+            logger.warning("refusing connections on %s: too many open files (see ulimit -n)", self.address)
 
     def close(self) -> None:
         self._reactor.cancel(self._watch)

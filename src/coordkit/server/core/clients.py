@@ -4,14 +4,15 @@ Without a leader nothing is served. Connections are held for a moment, since mos
 milliseconds, and then closed so that their clients look elsewhere.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from coordkit.address import Address
 from coordkit.model import digest_id
 from coordkit.server.core import words
-from coordkit.server.core.connection import Connection
+from coordkit.server.core.budget import Budget
+from coordkit.server.core.connection import TURN_LOAD_BYTES, Connection
 from coordkit.server.core.submitter import MAX_PENDING_BYTES, Submitter
 from coordkit.store import commands
 from coordkit.store.access import SUPER
@@ -46,7 +47,16 @@ class Clients:
         self.by_session: dict[int, Connection] = {}
         self.touched: set[int] = set()  # sessions heard from since the leader was last told
         self.stalled: dict[Connection, None] = {}
-        self.resumable: dict[Connection, None] = {}
+        self.resumable: OrderedDict[Connection, None] = OrderedDict()
+        self.buffers = Budget(
+            "max_buffered_bytes",
+            self.settings.max_buffered_bytes,
+            self.connections,
+            Connection.buffered_bytes,
+        )
+        self.watches = Budget(
+            "max_watch_bytes", self.settings.max_watch_bytes, self.connections, Connection.watched_bytes
+        )
         self.reconfig_asker: tuple[Connection, int] | None = None
         self.received_by_closed = 0
         self._per_host: Counter[str] = Counter()
@@ -157,6 +167,8 @@ class Clients:
         if opcode == Op.SASL:
             self._member.complain(f"refused SASL from {connection.host}: use digest or x509 instead")
             raise Refusal(Code.AUTH_FAILED)
+        if opcode == Op.LEADER:
+            return LONG.pack(self._member.peer.role.vote)
         if opcode != Op.BACKUP:
             raise Refusal(Code.UNIMPLEMENTED)
         if SUPER not in connection.identity_list:
@@ -176,23 +188,26 @@ class Clients:
 
     # Turns
 
+    @property
+    def congested(self) -> bool:
+        return self.submitter.pending_bytes > MAX_PENDING_BYTES
+
     def step(self) -> None:
-        if self.submitter.pending_bytes > MAX_PENDING_BYTES:
+        if self.congested:
             self._was_congested = True
         elif self._was_congested:
             self._was_congested = False
             self.resumable.update(self.stalled)
         if self.resumable:
-            connections, self.resumable = self.resumable, {}
-            for connection in connections:
-                if not connection.closed:
-                    connection.resume()
-            self._was_congested = self._was_congested or self.submitter.pending_bytes > MAX_PENDING_BYTES
+            for _ in range(len(self.resumable)):
+                if self.resumable and self.links.turn_load < 2 * TURN_LOAD_BYTES:
+                    self.resumable.popitem(last=False)[0].resume()
+            self._was_congested = self._was_congested or self.congested
 
     @property
     def has_work(self) -> bool:
-        return bool(self.resumable) or (
-            self._was_congested and self.submitter.pending_bytes <= MAX_PENDING_BYTES
+        return bool(self.resumable or self.links.effects.closes) or (
+            self._was_congested and not self.congested
         )
 
     def on_timer(self) -> None:
@@ -203,7 +218,10 @@ class Clients:
         for connection in list(self._unattached):
             if self.now - connection.heard_at > self.settings.handshake_timeout:
                 connection.close("its handshake took too long", complain=connection.hello is None)
-        if not self.accepting and self.hold_until is None:
+        if self.accepting:
+            # Their pings wait behind their writes, through no fault of theirs.
+            self.touched.update(c.session_id for c in self.stalled if c.awaits_log)
+        elif self.hold_until is None:
             self.touched.clear()
             for connection in list(self.by_session.values()):
                 if connection.read_only and 1000 * (self.now - connection.heard_at) > connection.timeout_ms:

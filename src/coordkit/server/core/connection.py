@@ -4,7 +4,9 @@ Replies keep request order. Writes go to the log at once. A read is answered at 
 this connection's writes is still on its way; then it waits in the queue, and runs right after that
 write is applied and before the next.
 
-Parsing stops while the connection's `load` is high, which is what bounds its memory.
+Each request has a cost, in bytes of memory or their worth in time. Parsing stalls when the connection
+or the turn has no room left, and a write also stalls while the log is congested. What cannot be made
+to wait is charged to the member's budgets.
 """
 
 from collections import deque
@@ -16,7 +18,6 @@ from coordkit.address import Address
 from coordkit.errors import ProtocolError
 from coordkit.model import Id
 from coordkit.server.core.links import Link
-from coordkit.server.core.submitter import MAX_PENDING_BYTES
 from coordkit.store import commands
 from coordkit.store.access import pack_identities
 from coordkit.store.machine import LOGGED_OPCODES
@@ -33,10 +34,18 @@ if TYPE_CHECKING:
 
 MAX_HANDSHAKE_BYTES = 1024
 HIGH_LOAD_BYTES = 1 << 20
+TURN_LOAD_BYTES = 8 << 20  # for new input; as much again for connections that were stalled
 MAX_OUTPUT_BYTES = 64 << 20  # events cannot wait for a reader, so past this it is cut off
 MAX_UNPARSED_BYTES = 64 << 10
 REQUEST_OVERHEAD_BYTES = 200
+WATCH_BYTES = 400  # in the tables, besides its path
 _SMALL_REPLIES = frozenset({Op.PING, Op.EXISTS, Op.ADD_WATCH, Op.CHECK_WATCHES, Op.REMOVE_WATCHES})
+# These may take long and yet have a short reply.
+_SEARCHES = {
+    Op.GET_ALL_CHILDREN_NUMBER: HIGH_LOAD_BYTES,
+    Op.GET_EPHEMERALS: HIGH_LOAD_BYTES // 8,
+    Op.MULTI_READ: HIGH_LOAD_BYTES // 8,
+}
 _LAST_FOR_NOW = frozenset({Op.CLOSE_SESSION, Op.RECONFIG})
 _GOODBYE = event_frame(Event.NONE, b"", state=KeeperState.DISCONNECTED)
 _PATH_LENGTH = Struct(">12xi")
@@ -44,9 +53,10 @@ _PATH_LENGTH = Struct(">12xi")
 
 class Connection(Link):
     __slots__ = (
-        "_attached_at", "_barrier", "_clients", "_credentials", "_paused", "_produced", "_queue", "_reserved",
-        "backup", "heard_at", "hello", "host", "identities", "identity_list", "peer_address", "read_only",
-        "received", "session_id", "stalled", "timeout_ms", "watch_bytes", "watches",
+        "_attached_at", "_barrier", "_clients", "_credentials", "_effort", "_largest_write", "_paused",
+        "_produced", "_queue", "_queued_read_bytes", "_reserved", "awaits_log", "backup", "heard_at", "hello",
+        "host", "identities", "identity_list", "peer_address", "read_only", "received", "session_id",
+        "stalled", "timeout_ms", "watch_bytes", "watches",
     )  # fmt: skip
 
     def __init__(self, clients: "Clients", address: Address) -> None:
@@ -66,14 +76,23 @@ class Connection(Link):
         # A write's place is held by its cost; a read waits as (cost, xid, opcode, body).
         self._queue: deque[int | tuple[int, int, int, bytes]] = deque()
         self._reserved = 0  # what the queue holds, and the replies that it will make
+        self._queued_read_bytes = self._largest_write = 0
         self._produced = 0  # output of this turn
+        self._effort = 0  # the cost of this turn's searches
         self._barrier = False  # the last request in the queue must finish before any other starts
         self._paused = False
-        self.stalled = False  # there may be whole requests in the inbox
+        self.stalled = False  # there may be whole requests in the inbox, or reads first in the queue
+        self.awaits_log = False  # stalled at a write
 
     @property
     def queued(self) -> int:
         return len(self._queue)
+
+    def buffered_bytes(self) -> int:
+        return len(self.inbox) + self._queued_read_bytes + self._produced + self.backlog
+
+    def watched_bytes(self) -> int:
+        return WATCH_BYTES * len(self.watches) + self.watch_bytes
 
     def add_identity(self, identity: Id) -> None:
         if identity not in self.identity_list:
@@ -93,13 +112,14 @@ class Connection(Link):
                 clients.touched.add(self.session_id)
                 self.heard_at = clients.now
                 if not self.stalled and (clients.accepting or self.read_only):
-                    self._parse(self.inbox.take(data))
+                    self._parse(self.inbox.take(data), self._room(TURN_LOAD_BYTES), len(data))
                     return
-            elif self.hello is None:
+            if self.hello is None:
                 self._parse_hello(self.inbox.take(data))
-                return
-            self.inbox.add(data)
-            self._stall()
+            else:
+                self.inbox.add(data)
+                self._stall()
+            clients.buffers.charge(len(data))
         except ProtocolError as error:
             self.close(str(error), complain=True)
 
@@ -118,43 +138,46 @@ class Connection(Link):
     def _stall(self) -> None:
         self.stalled = True
         self._clients.stalled[self] = None
+        if self.links.turn_load >= TURN_LOAD_BYTES:
+            self._clients.resumable[self] = None  # it may have no output of its own to wake it
         if len(self.inbox) > MAX_UNPARSED_BYTES and not self._paused:
             self._paused = True
             self.links.effects.reading.append((self.id, False))
 
     def resume(self) -> None:
         clients = self._clients
+        if self._queue and not self._run_queued_reads():
+            return
         if not (self.stalled and self.session_id and (clients.accepting or self.read_only)):
             return
-        if self._room() > 0:
-            self.stalled = False
+        if (room := self._room(2 * TURN_LOAD_BYTES)) > 0 and not (self.awaits_log and clients.congested):
+            self.stalled = self.awaits_log = False
             del clients.stalled[self]
             try:
-                self._parse(self.inbox.take())
+                self._parse(self.inbox.take(), room, 0)
             except ProtocolError as error:
                 self.close(str(error), complain=True)
             if self._paused and not self.closed and not self.stalled:
                 self._paused = False
                 self.links.effects.reading.append((self.id, True))
 
-    def _room(self) -> int:
-        if self._barrier or self._clients.submitter.pending_bytes > MAX_PENDING_BYTES:
+    def _room(self, turn_limit: int) -> int:
+        if self._barrier or self.links.turn_load >= turn_limit:
             return 0
-        return HIGH_LOAD_BYTES - self._produced - self._reserved - self.backlog
+        return HIGH_LOAD_BYTES - self._produced - self._effort - self._reserved - self.backlog
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: bytes, room: int, new_bytes: int) -> None:
         clients, queue, output = self._clients, self._queue, self.output
         machine = clients.machine
         nodes, acls, zxid = machine.state.tree.nodes, machine.state.tree.acls, machine.caller.zxid
-        offset, size, limit, room = 0, len(data), self.inbox.limit, self._room()
+        offset, size, limit, room_before = 0, len(data), self.inbox.limit, room
+        may_write = not (self.read_only or clients.congested)
         writes: list[bytes] = []
         count = 0
         while offset + 12 <= size and room > 0:
             length, xid, opcode = REQUEST_HEADER.unpack_from(data, offset)
             end = offset + 4 + length
             if end > size or not 8 <= length <= limit:
-                if length < 8:
-                    raise ProtocolError(f"a frame of {length} bytes is too short for a request")
                 break
             count += 1
             if (
@@ -172,18 +195,24 @@ class Connection(Link):
                 output.append(node)
                 self._produced += cost
                 room -= cost
-            elif opcode in LOGGED_OPCODES and not self.read_only:
+            elif opcode in LOGGED_OPCODES and may_write:
                 writes.append(data[offset:end])
                 cost = length + REQUEST_OVERHEAD_BYTES
                 queue.append(cost)
                 self._reserved += cost
                 room -= cost
                 if opcode in _LAST_FOR_NOW:
-                    self._barrier, room = True, 0
+                    self._barrier = True
+                    offset = end
+                    break
+            elif opcode in LOGGED_OPCODES and not self.read_only:
+                self.awaits_log = True
+                count -= 1
+                break
             elif opcode == Op.AUTH:
                 self._submit(writes)  # under the identities that they were sent with
                 clients.authenticate(self, xid, Reader(data, offset + 12, end))
-                room = self._room()
+                room -= len(self._credentials) + REQUEST_OVERHEAD_BYTES
             elif queue:
                 room -= self._enqueue_read(xid, opcode, data[offset + 12 : end])
             else:
@@ -194,10 +223,17 @@ class Connection(Link):
         self.received += count
         if writes:
             self._submit(writes)
+        self.links.turn_load += room_before - room
         if offset < size:
-            self.inbox.keep(data, offset)
-            if room <= 0:
-                self._stall()
+            self._keep(data, offset, may_be_whole=room <= 0 or self._barrier or self.awaits_log)
+        clients.buffers.charge(new_bytes + room_before - room)
+
+    def _keep(self, data: bytes, offset: int, *, may_be_whole: bool) -> None:
+        if offset + 4 <= len(data) and (length := INT.unpack_from(data, offset)[0]) < 8:
+            raise ProtocolError(f"a frame of {length} bytes is too short for a request")
+        self.inbox.keep(data, offset)
+        if may_be_whole:
+            self._stall()
 
     def _submit(self, writes: list[bytes]) -> None:
         if writes:
@@ -209,19 +245,48 @@ class Connection(Link):
         tree = self._clients.machine.state.tree
         cost = len(body) + REQUEST_OVERHEAD_BYTES
         if opcode == Op.GET_DATA:
-            cost += len(tree.nodes.get(body[4:-1], b""))
+            cost += max(len(tree.nodes.get(body[4:-1], b"")), self._largest_queued_write())
         elif opcode in (Op.GET_CHILDREN, Op.GET_CHILDREN2):
             cost += 64 * len(tree.children.get(body[4:-1], ()))
         elif opcode not in _SMALL_REPLIES:
             cost += HIGH_LOAD_BYTES // 8
         self._queue.append((cost, xid, opcode, body))
         self._reserved += cost
+        self._queued_read_bytes += len(body) + REQUEST_OVERHEAD_BYTES
         return cost
+
+    def _largest_queued_write(self) -> int:
+        """Any of them may be the value that a read returns. Each is looked at once."""
+        largest = 0
+        for item in reversed(self._queue):
+            if isinstance(item, tuple):
+                largest = max(largest, self._largest_write)
+                break
+            largest = max(largest, item - REQUEST_OVERHEAD_BYTES)
+        self._largest_write = largest
+        return largest
+
+    def _run_queued_reads(self) -> bool:
+        """False if some are left for later. Those that come before a write cannot be."""
+        queue, links = self._queue, self.links
+        precede_a_write = False
+        while queue and type(waiting := queue[0]) is tuple:
+            load = self._produced + self._effort + self.backlog
+            if not precede_a_write and (load >= HIGH_LOAD_BYTES or links.turn_load >= 2 * TURN_LOAD_BYTES):
+                precede_a_write = int in map(type, queue)
+                if not precede_a_write:
+                    self._stall()
+                    return False
+            queue.popleft()
+            self._reserved -= waiting[0]
+            self._queued_read_bytes -= len(waiting[3]) + REQUEST_OVERHEAD_BYTES
+            links.turn_load += self._read(waiting[1], waiting[2], Reader(waiting[3]))
+        return not self.closed
 
     def _read(self, xid: int, opcode: int, reader: Reader) -> int:
         clients = self._clients
         machine = clients.machine
-        code, body = Code.OK, b""
+        code, body, watches, start = Code.OK, b"", len(self.watches), reader.offset
         try:
             if (read := READS.get(opcode)) is not None:
                 body = read(machine.watches, self, reader)
@@ -238,7 +303,15 @@ class Connection(Link):
             self.close(f"a request with opcode {opcode} is unknown or malformed", complain=True)
         elif opcode == Op.CLOSE_SESSION:
             self.close("the read-only session was closed")
-        return len(body) + 20
+        if len(self.watches) > watches:
+            clients.watches.charge(WATCH_BYTES * (len(self.watches) - watches) + reader.end - start)
+        if self.closed:
+            machine.watches.remove_all(self)  # those that the request set after it was cut off
+        if opcode not in _SEARCHES:
+            return len(body) + 20
+        effort = _SEARCHES[opcode] if code == Code.OK else HIGH_LOAD_BYTES
+        self._effort += effort
+        return len(body) + effort
 
     # Output
 
@@ -246,13 +319,14 @@ class Connection(Link):
         self.notify(REPLY_HEADER.pack(16 + len(body), xid, zxid, code) + body)
 
     def notify(self, frame: bytes) -> None:
-        if not self.closed:
+        if self._produced + self.backlog > MAX_OUTPUT_BYTES:
+            self.cut_off(f"it has more than {MAX_OUTPUT_BYTES} bytes of replies and events to read")
+        elif not self.closed:
             if not self.output:
                 self.links.with_output.append(self)
             self.output.append(frame)
             self._produced += len(frame)
-            if self._produced + self.backlog > MAX_OUTPUT_BYTES:
-                self.close("it does not read what it is sent", complain=True)
+            self._clients.buffers.charge(len(frame))
 
     def answer(self, xid: int, zxid: int, code: int, body: bytes) -> None:
         """The oldest write has been applied."""
@@ -266,18 +340,16 @@ class Connection(Link):
         self._reserved -= queue.popleft()  # type: ignore[operator]
         if code == Code.MARSHALLING_ERROR:
             self.close("a write is malformed", complain=True)
-        while queue and type(waiting := queue[0]) is tuple:
-            queue.popleft()
-            self._reserved -= waiting[0]
-            self._read(waiting[1], waiting[2], Reader(waiting[3]))
         if not queue:
             self._barrier = False
+        elif type(queue[0]) is tuple:
+            self._run_queued_reads()
 
     def await_reconfig(self, xid: int) -> None:
         self._clients.reconfig_asker = self, xid
 
     def take_output(self) -> bytes:
-        self._produced = 0
+        self._produced = self._effort = 0
         if self.stalled:
             self._clients.resumable[self] = None
         return super().take_output()
@@ -285,9 +357,10 @@ class Connection(Link):
     def backlog_changed(self, size: int) -> None:
         if size < self.backlog:
             self._clients.touched.add(self.session_id)  # its pings may be among what is not yet read
-        self.backlog = size
+        growth, self.backlog = size - self.backlog, size
         if self.stalled:
             self._clients.resumable[self] = None
+        self._clients.buffers.charge(max(growth, 0))
 
     # The session
 
@@ -313,6 +386,11 @@ class Connection(Link):
         if self.session_id and not self._queue and self.hello and self.hello.goodbye_capable:
             self.notify(_GOODBYE)
         self.close(reason)
+
+    def cut_off(self, reason: str) -> None:
+        """Close, dropping the output of this turn."""
+        self.output.clear()
+        self.close(reason, complain=True)
 
     def close(self, reason: str, *, complain: bool = False) -> None:
         if not self.closed:

@@ -22,6 +22,7 @@ class Links:
         self.open: dict[int, Link] = {}
         self.with_output: list[Link] = []
         self.effects = Effects()
+        self.turn_load = 0  # what clients' requests have cost in this turn
         self._last_id = 0
 
     def add(self, link: "Link") -> int:
@@ -31,7 +32,7 @@ class Links:
 
     def take_effects(self) -> Effects:
         effects, self.effects = self.effects, Effects()
-        links, self.with_output = self.with_output, []
+        links, self.with_output, self.turn_load = self.with_output, [], 0
         for link in links:
             effects.sends.append((link.id, link.take_output()))
         return effects
@@ -71,5 +72,6 @@ class Link:
     def release(self) -> None:
         if not self.closed:
             self.closed = True
+            self.inbox = Inbox(0)  # others may refer to a closed link for a while
             del self.links.open[self.id]
             self.links.effects.closes.append(self.id)

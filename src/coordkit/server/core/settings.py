@@ -31,6 +31,8 @@ class Settings:
     max_connections: int = 10_000
     max_connections_per_host: int = 0  # 0: no limit of its own
     max_watches: int = 1_000_000  # for each connection
+    max_watch_bytes: int = 1 << 30  # for all connections together
+    max_buffered_bytes: int = 256 << 20  # unparsed requests and unread replies, likewise
     handshake_timeout: float = 10.0
 
     read_only_mode: bool = False
