@@ -170,7 +170,7 @@ class Holdable(Generic[H]):
             wait = error is None or isinstance(error, Exception)
         finally:
             await self._release(held, wait)
-        if interrupted or (kind is None and held.lost):
+        if held.lost and (kind is None or interrupted):
             held.check()
 
     async def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
