@@ -39,6 +39,11 @@ def test_every_tunable_of_settings_is_a_field_with_the_same_default():
             assert fields[tunable.name].default == tunable.default
 
 
+def test_the_manual_names_every_field():
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
+    assert [name for name in attrs.fields_dict(MemberConfig) if f"`{name}" not in manual] == []
+
+
 def test_settings_carry_the_fields():
     settings = config(id=2, tick=0.1, join=True, four_letter_words=["*"], super_digests=[DIGEST]).settings()
     assert (settings.id, settings.tick, settings.join) == (2, 0.1, True)

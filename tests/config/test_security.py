@@ -81,6 +81,15 @@ def test_certificates_must_name_the_dialled_host_and_share_an_authority(tmp_path
         talk(accepting, trusting_anyone(certified(tmp_path, trustme.CA(), "b.test")[1]))
 
 
+def test_one_authority_for_members_and_clients_is_reported(tmp_path, caplog):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "clients.pem")
+    port = {"secure_client_address": "127.0.0.1:0", "server_certificate": tmp_path / "own.pem"}
+    certified(tmp_path, trustme.CA(), "a.test", client_ca=tmp_path / "clients.pem", **port)
+    assert "One authority" not in caplog.text
+    certified(tmp_path, trustme.CA(), "a.test", client_ca=tmp_path / "ca.pem", **port)
+    assert "One authority" in caplog.text
+
+
 def test_plain_links_are_for_loopback_or_by_name():
     loopback = {1: "127.0.0.1:1", 2: "localhost:2", 3: "[::1]:3"}
     assert peer_contexts(config(peers=loopback)) is None

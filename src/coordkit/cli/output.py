@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import datetime
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,14 @@ def printable(text: str | bytes, keep: str = "") -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def format_time(milliseconds: int) -> str:
+    return f"{datetime.datetime.fromtimestamp(milliseconds // 1000, datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def format_session(session_id: int) -> str:
+    return hex(session_id % 2**64)
 
 
 def echo_json(value: Any) -> None:

@@ -1,6 +1,5 @@
 """`coordkit ls`, `tree` and `get`."""
 
-import datetime
 import posixpath
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,14 +10,23 @@ import click
 from coordkit import Client, NoAuthError, NoNodeError, Stat
 from coordkit.cli.acls import format_acl
 from coordkit.cli.options import Target, with_target, znode_path
-from coordkit.cli.output import data_fields, echo_json, echo_table, json_option, printable, progress
+from coordkit.cli.output import (
+    data_fields,
+    echo_json,
+    echo_table,
+    format_session,
+    format_time,
+    json_option,
+    printable,
+    progress,
+)
 
 STEP_NODES = 1024
 
 
 async def list_subtree(zk: Client, root: str, depth: int | None = None) -> dict[str, list[str] | None]:
     """The sorted children of each node fewer than `depth` levels down; None where they may not be read."""
-    children: dict[str, list[str] | None] = {root: sorted(await zk.get_children(root))}
+    children: dict[str, list[str] | None] = {root: sorted(await zk.get_children(root, linearizable=True))}
     parents, level = [root], 1
     with progress("Listing") as advance:
         while parents and level != depth:
@@ -36,10 +44,6 @@ async def list_subtree(zk: Client, root: str, depth: int | None = None) -> dict[
                         children[path] = sorted(call.result())
                 advance(len(calls))
     return children
-
-
-def format_time(milliseconds: int) -> str:
-    return f"{datetime.datetime.fromtimestamp(milliseconds // 1000, datetime.UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 @click.command()
@@ -74,10 +78,6 @@ def _stat_cells(stat: Stat | None) -> list[object]:
     return [stat.dataLength, stat.numChildren, stat.version, format_time(stat.mtime), owner]
 
 
-def format_session(session_id: int) -> str:
-    return hex(session_id % 2**64)
-
-
 @click.command()
 @click.argument("path", type=znode_path, default="/")
 @click.option("--depth", type=click.IntRange(1), metavar="N", help="Go this many levels down.")
@@ -86,7 +86,6 @@ def format_session(session_id: int) -> str:
 async def tree(target: Target, path: str, depth: int | None, as_json: bool) -> None:
     """Draw the names below a node."""
     async with target.connect() as zk:
-        await zk.sync()
         children = await list_subtree(zk, path, depth)
     if as_json:
         echo_json(children)

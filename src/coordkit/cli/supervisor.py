@@ -28,9 +28,8 @@ class Supervisor:
         """On cancellation the command gets SIGTERM, and SIGKILL after `grace` seconds."""
         await anyio.lowlevel.checkpoint()
         with _watchdog() as watchdog_pipe:
-            self._process = process = _spawn(command, environment)
+            self._process = process = _spawn(command, environment, watchdog_pipe)
             try:
-                os.write(watchdog_pipe, b"%d\n" % process.pid)
                 code = await anyio.to_thread.run_sync(process.wait, abandon_on_cancel=True)
                 self.exit_code = 128 - code if code < 0 else code
             finally:
@@ -60,10 +59,18 @@ async def supervising() -> AsyncIterator[Supervisor]:
             tasks.cancel_scope.cancel()
 
 
-def _spawn(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _spawn(
+    command: Sequence[str], environment: Mapping[str, str], watchdog_pipe: int
+) -> subprocess.Popen[bytes]:
     try:
-        # A session rather than a mere group, which would be stopped on reading from the terminal.
-        return subprocess.Popen(command, env={**os.environ, **environment}, start_new_session=True)
+        return subprocess.Popen(
+            command,
+            env={**os.environ, **environment},
+            # A session rather than a mere group, which would be stopped on reading from the terminal.
+            start_new_session=True,
+            # The child reports itself, so the command never runs unwatched.
+            preexec_fn=lambda: os.write(watchdog_pipe, b"%d\n" % os.getpid()),
+        )
     except OSError as error:
         code = 127 if isinstance(error, FileNotFoundError) else 126
         raise Failure(f"cannot run {command[0]}: {error.strerror}", code) from error

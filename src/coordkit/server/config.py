@@ -125,6 +125,8 @@ class MemberConfig:
     max_connections: int = _DEFAULT.max_connections
     max_connections_per_host: int = _DEFAULT.max_connections_per_host
     max_watches: int = _DEFAULT.max_watches
+    max_watch_bytes: int = _DEFAULT.max_watch_bytes
+    max_buffered_bytes: int = _DEFAULT.max_buffered_bytes
     handshake_timeout: float = _DEFAULT.handshake_timeout
     read_only_mode: bool = _DEFAULT.read_only_mode
     ttl_nodes: bool = _DEFAULT.ttl_nodes

@@ -56,7 +56,7 @@ class Properties:
     def number(self, key: str, least: int = 1, most: int = _MAX_NUMBER) -> int | None:
         if (text := self.text(key)) is None:
             return None
-        if re.fullmatch(r"[+-]?[0-9]{1,10}|0[xX][0-9a-fA-F]{1,8}", text):
+        if re.fullmatch(r"[+-]?[0-9]{1,19}|0[xX][0-9a-fA-F]{1,8}", text):
             number = int(text, 16 if "x" in text.lower() else 10)
             if least <= number <= most:
                 return number

@@ -32,8 +32,20 @@ def peer_contexts(config: MemberConfig) -> tuple[ssl.SSLContext, ssl.SSLContext]
             key, password = config.peer_private_key, config.peer_key_password
             load_identity(context, "peer_certificate", config.peer_certificate, key, password)
             load_authorities(context, "peer_ca", config.peer_ca)
+    if config.peer_ca and config.client_ca:
+        _warn_if_clients_pass(accepting, config.client_ca)
     _warn_if_shared(config.key_file or config.peer_private_key or config.peer_certificate)
     return accepting, dialling
+
+
+def _warn_if_clients_pass(accepting: ssl.SSLContext, client_ca: Path) -> None:
+    clients = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_authorities(clients, "client_ca", client_ca)
+    if set(clients.get_ca_certs(binary_form=True)) & set(accepting.get_ca_certs(binary_form=True)):
+        logger.warning(
+            "One authority signs both members and clients, so a client's certificate also opens the peer "
+            "port; give members an authority of their own, or a key_file"
+        )
 
 
 def _check_plain_links(config: MemberConfig) -> None:

@@ -108,6 +108,8 @@ def _limits(cfg: Properties) -> dict[str, Any]:
         "max_connections": cfg.number("maxCnxns", least=0) or None,
         "max_request_bytes": cfg.number("jute.maxbuffer"),
         "max_watches": cfg.number("coordkit.maxWatches"),
+        "max_watch_bytes": cfg.number("coordkit.maxWatchBytes", most=2**40),
+        "max_buffered_bytes": cfg.number("coordkit.maxBufferedBytes", most=2**40),
     }
 
 
