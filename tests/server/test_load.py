@@ -74,6 +74,7 @@ def test_those_who_hold_most_are_cut_off_when_the_member_has_buffered_too_much()
         client.stop_reading()
         client.send(raw.get("/a"))
     assert 9 <= sum(not client.closed for client in hoarders) <= 11
+    wired.run(1)
     assert raw.data_of(bystander.call(raw.get("/a")[9:])) == bytes(MB)
     assert any("max_buffered_bytes" in report for report in wired.reports)
 

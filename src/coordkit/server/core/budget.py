@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 class Budget:
     """Growth is charged, and nothing is refunded. Only when the charges could have reached the limit
-    is the real total counted, and if it is over, the connections that hold the most are cut off.
+    is the real total counted, and if it is over, the connections most to blame are cut off.
     """
 
     def __init__(
@@ -18,11 +18,13 @@ class Budget:
         limit: int,
         connections: Collection["Connection"],
         held_by: Callable[["Connection"], int],
+        blame: Callable[["Connection"], float] | None = None,
     ) -> None:
         self._name = name
         self._limit = limit
         self._connections = connections
         self._held_by = held_by
+        self._blame = blame or held_by
         self._until_count = limit
 
     def charge(self, size: int) -> None:
@@ -33,7 +35,7 @@ class Budget:
     def _count(self) -> None:
         total = sum(map(self._held_by, self._connections))
         if total > self._limit:
-            for connection in sorted(self._connections, key=self._held_by, reverse=True):
+            for connection in sorted(self._connections, key=self._blame, reverse=True):
                 held = self._held_by(connection)
                 connection.cut_off(f"{self._name} ({self._limit}) is used up, and it holds {held} of them")
                 total -= held

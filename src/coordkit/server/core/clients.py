@@ -53,6 +53,7 @@ class Clients:
             self.settings.max_buffered_bytes,
             self.connections,
             Connection.buffered_bytes,
+            Connection.blame_for_buffers,
         )
         self.watches = Budget(
             "max_watch_bytes", self.settings.max_watch_bytes, self.connections, Connection.watched_bytes
@@ -165,7 +166,6 @@ class Clients:
         if opcode in LOGGED_OPCODES:
             raise Refusal(Code.NOT_READ_ONLY)
         if opcode == Op.SASL:
-            self._member.complain(f"refused SASL from {connection.host}: use digest or x509 instead")
             raise Refusal(Code.AUTH_FAILED)
         if opcode == Op.LEADER:
             return LONG.pack(self._member.peer.role.vote)

@@ -27,7 +27,7 @@ from coordkit.store.state import Session
 from coordkit.store.watches import TooManyWatches, event_frame
 from coordkit.wire.codes import Code, Event, KeeperState, Op
 from coordkit.wire.handshake import PASSWORD_BYTES, ConnectReply, ConnectRequest
-from coordkit.wire.jute import INT, REPLY_HEADER, REQUEST_HEADER, Reader
+from coordkit.wire.jute import INT, NULL, REPLY_HEADER, REQUEST_HEADER, Reader
 
 if TYPE_CHECKING:
     from coordkit.server.core.clients import Clients
@@ -53,10 +53,10 @@ _PATH_LENGTH = Struct(">12xi")
 
 class Connection(Link):
     __slots__ = (
-        "_attached_at", "_barrier", "_clients", "_credentials", "_effort", "_largest_write", "_paused",
-        "_produced", "_queue", "_queued_read_bytes", "_reserved", "awaits_log", "backup", "heard_at", "hello",
-        "host", "identities", "identity_list", "peer_address", "read_only", "received", "session_id",
-        "stalled", "timeout_ms", "watch_bytes", "watches",
+        "_attached_at", "_barrier", "_clients", "_credentials", "_effort", "_largest_write", "_moved_at",
+        "_paused", "_produced", "_queue", "_queued_read_bytes", "_reserved", "awaits_log", "backup",
+        "heard_at", "hello", "host", "identities", "identity_list", "peer_address", "read_only", "received",
+        "session_id", "stalled", "timeout_ms", "watch_bytes", "watches",
     )  # fmt: skip
 
     def __init__(self, clients: "Clients", address: Address) -> None:
@@ -64,6 +64,7 @@ class Connection(Link):
         self._clients = clients
         self.host, self.peer_address = address.host, address
         self.heard_at = clients.now
+        self._moved_at = clients.now  # when its buffers began to fill, or last drained a little
         self.hello: ConnectRequest | None = None
         self.session_id = self.timeout_ms = self._attached_at = 0
         self.read_only = False
@@ -90,6 +91,11 @@ class Connection(Link):
 
     def buffered_bytes(self) -> int:
         return len(self.inbox) + self._queued_read_bytes + self._produced + self.backlog
+
+    def blame_for_buffers(self) -> float:
+        """Bytes times seconds, so that a large value on its way counts less than one that is stuck."""
+        stuck = (len(self.inbox) + self.backlog) * (self._clients.now - self._moved_at)
+        return stuck + 0.01 * self.buffered_bytes()
 
     def watched_bytes(self) -> int:
         return WATCH_BYTES * len(self.watches) + self.watch_bytes
@@ -232,6 +238,7 @@ class Connection(Link):
         if offset + 4 <= len(data) and (length := INT.unpack_from(data, offset)[0]) < 8:
             raise ProtocolError(f"a frame of {length} bytes is too short for a request")
         self.inbox.keep(data, offset)
+        self._moved_at = self._clients.now
         if may_be_whole:
             self._stall()
 
@@ -293,7 +300,8 @@ class Connection(Link):
             else:
                 body = clients.unusual_request(self, opcode)
         except Refusal as refusal:
-            code = refusal.code
+            # Java's client reads a token from every reply to SASL, whatever its code.
+            code, body = refusal.code, NULL if opcode == Op.SASL else b""
         except ProtocolError:
             code = Code.MARSHALLING_ERROR
         except TooManyWatches as error:
@@ -301,6 +309,8 @@ class Connection(Link):
         self.reply(xid, machine.caller.zxid, code, body)
         if code == Code.UNIMPLEMENTED or code == Code.MARSHALLING_ERROR:
             self.close(f"a request with opcode {opcode} is unknown or malformed", complain=True)
+        elif opcode == Op.SASL:
+            self.close("SASL is not supported; use digest or x509 instead", complain=True)
         elif opcode == Op.CLOSE_SESSION:
             self.close("the read-only session was closed")
         if len(self.watches) > watches:
@@ -357,6 +367,8 @@ class Connection(Link):
     def backlog_changed(self, size: int) -> None:
         if size < self.backlog:
             self._clients.touched.add(self.session_id)  # its pings may be among what is not yet read
+        if size < self.backlog or not self.backlog:
+            self._moved_at = self._clients.now
         growth, self.backlog = size - self.backlog, size
         if self.stalled:
             self._clients.resumable[self] = None
@@ -396,7 +408,7 @@ class Connection(Link):
         if not self.closed:
             self.release()
             self._queue.clear()
-            self.backup = None
+            self.backup, self.stalled = None, False
             self._clients.closed(self, reason, complain)
 
     def lost(self, reason: str) -> None:
