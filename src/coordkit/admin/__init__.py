@@ -2,6 +2,8 @@
 
 from coordkit.admin.backups import Backup as Backup
 from coordkit.admin.backups import backup as backup
+from coordkit.admin.checking import Findings as Findings
+from coordkit.admin.checking import check as check
 from coordkit.admin.leadership import hand_over as hand_over
 from coordkit.admin.leadership import leader as leader
 from coordkit.admin.membership import Members as Members
@@ -9,3 +11,6 @@ from coordkit.admin.membership import add_members as add_members
 from coordkit.admin.membership import members as members
 from coordkit.admin.membership import promote_members as promote_members
 from coordkit.admin.membership import remove_members as remove_members
+from coordkit.admin.restoring import Restored as Restored
+from coordkit.admin.restoring import recover as recover
+from coordkit.admin.restoring import restore as restore

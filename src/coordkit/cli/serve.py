@@ -9,8 +9,14 @@ import click
 import trio
 
 from coordkit.server.config import MemberConfig
-from coordkit.server.driver import Driver, logger
+from coordkit.server.driver import Driver
+from coordkit.server.member_log import logger
+from coordkit.server.own_process import raise_descriptor_limit
 from coordkit.server.zoo_cfg import read_zoo_cfg
+
+
+def read_config(file: Path) -> MemberConfig:
+    return MemberConfig.from_toml(file) if file.suffix == ".toml" else read_zoo_cfg(file)
 
 
 @click.command()
@@ -24,11 +30,14 @@ def serve(file: Path, quiet: bool) -> None:
     logging.basicConfig(
         level=logging.WARNING if quiet else logging.INFO, format="%(asctime)s %(levelname)s %(message)s"
     )
-    config = MemberConfig.from_toml(file) if file.suffix == ".toml" else read_zoo_cfg(file)
+    config = read_config(file)
+    raise_descriptor_limit(config)
     with Driver(config) as driver:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: driver.stop())
         addresses = [str(a) for a in (driver.client_address, driver.secure_client_address) if a]
         logger.info("member %d: listening for clients on %s", config.id, " and ".join(addresses))
+        if driver.metrics_address:
+            logger.info("member %d: metrics at http://%s/metrics", config.id, driver.metrics_address)
         gc.freeze()
         trio.run(driver.run)

@@ -1,6 +1,5 @@
 """Runs the pure member on real sockets, disks and clocks."""
 
-import logging
 import os
 import socket
 import ssl
@@ -24,11 +23,11 @@ from coordkit.server.core.links import Effects
 from coordkit.server.core.member import Member
 from coordkit.server.core.settings import Settings
 from coordkit.server.disk_worker import DiskWorker
+from coordkit.server.member_log import MemberLog, logger
 from coordkit.server.reactor import Reactor
+from coordkit.server.restore_marker import refuse_if_marked
 from coordkit.server.sockets import Listener, SocketLink, resolve
 from coordkit.tls import TlsLayer
-
-logger = logging.getLogger("coordkit.server")
 
 STOP_SECONDS = 5.0
 _abandoned: list[ExitStack] = []  # directories that must stay locked, because a write to them hangs
@@ -45,6 +44,8 @@ class Driver:
         self.config = config
         self.client_address: Address | None = None
         self.secure_client_address: Address | None = None
+        self.metrics_address: Address | None = None
+        self._log = MemberLog(config.id)
         self._on_report = on_report  # called after each change of role, among other times
         self._peer_tls = security.peer_contexts(config)
         self._client_tls = security.client_context(config)
@@ -58,6 +59,7 @@ class Driver:
         with ExitStack() as stack:
             self._files = stack.enter_context(ExitStack())
             directories = self._files.enter_context(locked_directories(config.data_dir, config.log_dir))
+            refuse_if_marked(directories[0])
             storage = self._files.enter_context(
                 closing(Storage(*directories, config.id, config.snapshots_kept))
             )
@@ -69,6 +71,8 @@ class Driver:
                 raise DamagedDataError(f"the data in {config.data_dir} cannot be read: {error}") from error
             except OSError as error:
                 raise self._disk_failure(error) from error
+            if config.metrics_address:
+                self._serve_metrics(stack, config.metrics_address)
             self._disk = DiskWorker(
                 storage, self.reactor, self.member.disk_done, f"coordkit-disk-{config.id}"
             )
@@ -104,6 +108,13 @@ class Driver:
             description["secureClientPort"] = str(self.secure_client_address.port)
         return attrs.evolve(settings, servers=servers, description=description)
 
+    def _serve_metrics(self, stack: ExitStack, address: Address) -> None:
+        from coordkit.server.metrics import measure, serving_metrics
+
+        self.metrics_address = stack.enter_context(
+            serving_metrics(address, self.reactor.call_soon, lambda: measure(self.member, self._lost_seconds))
+        )
+
     async def run(self) -> None:
         """Returns after `stop`. Raises MemberFailedError if the member cannot go on."""
         failure: Exception | None = None
@@ -131,6 +142,8 @@ class Driver:
         self.reactor.call_soon(self._retire)
 
     def _retire(self) -> None:
+        if self._stop_at == float("inf"):
+            logger.info("member %d: stopping, as asked", self.config.id)
         self._stop_at = min(self._stop_at, time.monotonic() + STOP_SECONDS)
         for listener in self._client_listeners:
             listener.close()
@@ -144,7 +157,7 @@ class Driver:
             # Peers and clients were not silent just because we were not listening.
             self._lost_seconds += now - self._due_at - self.config.tick
             logger.warning(
-                "member %d was stalled for %.2f s (a paused process, a hung disk, or a thread holding the GIL)",
+                "member %d was stalled for %.2f s (a paused process, a hung disk or a thread with the GIL)",
                 self.config.id,
                 now - self._due_at,
             )
@@ -159,6 +172,8 @@ class Driver:
             member.step()
         open_links = len(self._links)
         self._carry_out(effects := member.take_effects())
+        if not member.peer.role.serving:
+            self._log.explain_outage(member, self._now)
         # A send that failed has just told the member of a closed link.
         settled = len(self._links) == open_links and not effects.dials and not effects.closes
         self._due_at = max(member.wake_at + self._lost_seconds, self._now) if settled else self._now
@@ -184,9 +199,9 @@ class Driver:
                 links[link].close()
         if effects.reports:
             for warning, text in effects.reports:
-                logger.log(
-                    logging.WARNING if warning else logging.INFO, "member %d: %s", self.config.id, text
-                )
+                self._log.write(text, warning, self._now)
+            if self.member.peer.role.serving:
+                self._log.end_outage()
             self._on_report()
 
     # Links

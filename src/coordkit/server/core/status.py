@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from coordkit.zab.follower import Follower
 from coordkit.zab.leader import Leader
 from coordkit.zab.learner import Stage
 from coordkit.zab.messages import NOBODY
@@ -18,6 +19,7 @@ class MemberStatus:
     state: str  # LOOKING, FOLLOWING, LEADING or OBSERVING
     serving: bool
     leader: int | None  # None unless serving
+    problem: str | None  # why it does not serve
     vote: int | None
     epoch: int
     zxid: int  # the last one applied
@@ -41,6 +43,7 @@ def status_of(member: "Member") -> MemberStatus:
         state=role.state.name,
         serving=role.serving,
         leader=role.vote if role.serving else None,
+        problem=None if role.serving else problem_of(member),
         vote=None if role.vote == NOBODY else role.vote,
         epoch=history.current_epoch,
         zxid=history.committed,
@@ -58,3 +61,32 @@ def status_of(member: "Member") -> MemberStatus:
         requests=clients.received_by_closed + sum(connection.received for connection in clients.connections),
         outstanding=sum(connection.queued for connection in clients.connections),
     )
+
+
+def problem_of(member: "Member") -> str:
+    """Why a member does not serve, as far as it can tell."""
+    peer, history = member.peer, member.history
+    if peer.disk_stalled:
+        return "its disk does not finish a write"
+    if isinstance(peer.role, Follower):
+        return f"it is syncing with leader {peer.role.vote}"
+    if isinstance(peer.role, Leader):
+        return "it is elected, and waits for a quorum to sync"
+    statuses, membership = peer.mesh.statuses(), history.membership
+    others = sorted(membership.voters - {peer.id})
+    own_id = history.committed_membership.ensemble_id
+    strangers = [m for m, s in statuses.items() if history.founded and s.founded and s.ensemble_id != own_id]
+    servers = membership.old_servers | membership.servers
+    faults = [f"member {m} at {servers[m].address} does not answer" for m in others if m not in statuses]
+    faults += [f"member {m} holds another ensemble's data" for m in sorted(strangers)]
+    present = {peer.id, *statuses}.difference(strangers)
+    empty = sorted(m for m in present & membership.voters if not statuses.get(m, peer.status()).current_epoch)
+    if member.settings.join and not history.last_zxid and not any(s.current_epoch for s in statuses.values()):
+        summary = "it is set to join, and has found no ensemble"
+    elif not membership.is_quorum(present):
+        summary = f"no majority of the voters {sorted(membership.voters)} is in reach"
+    elif faults and empty and len(empty) < len(present & membership.voters):
+        summary = f"members {empty} are empty, so an election needs every voter"
+    else:
+        summary = "no leader has been elected yet"
+    return "; ".join([summary, *faults])

@@ -1,0 +1,105 @@
+"""Asking each member how it stands, with four-letter words: these need neither a session nor a quorum."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+
+import anyio
+import attrs
+
+from coordkit.address import Address
+from coordkit.client.link import Dialer
+from coordkit.model import epoch_of
+
+MAX_ANSWER_BYTES = 1 << 20
+SERVING_ROLES = ("leader", "follower", "observer", "standalone")
+_FIELD = re.compile(r"^([\w ]+)(?:: |\t|=)(.*)$", re.MULTILINE)
+
+
+@attrs.define(kw_only=True)
+class Reading:
+    """What one host said. A field is None if it did not say."""
+
+    host: str
+    role: str  # one of SERVING_ROLES, read-only, looking or unreachable
+    id: int | None = None
+    epoch: int | None = None
+    zxid: int | None = None
+    lag: int | None = None  # writes behind the leader
+    sessions: int | None = None  # in the whole ensemble
+    connections: int | None = None
+    znodes: int | None = None
+    problem: str | None = None
+
+
+async def probe(addresses: Sequence[Address], dialer: Dialer, timeout: float) -> list[Reading]:
+    """Ask all at once. Under load, the lag includes whatever was written between two answers."""
+    by_address: dict[Address, Reading] = {}
+
+    async def read(address: Address) -> None:
+        by_address[address] = await _read(address, dialer, timeout)
+
+    async with anyio.create_task_group() as tasks:
+        for address in addresses:
+            tasks.start_soon(read, address)
+    readings = [by_address[address] for address in addresses]
+    newest = max((r.zxid or 0 for r in readings if r.role in ("leader", "standalone")), default=None)
+    for reading in readings:
+        if newest is not None and reading.zxid is not None and reading.epoch == epoch_of(newest):
+            reading.lag = max(0, newest - reading.zxid)
+    return readings
+
+
+async def _read(address: Address, dialer: Dialer, timeout: float) -> Reading:
+    try:
+        answer = await _ask(address, "srvr", dialer, timeout)
+    except OSError as error:
+        reason = (
+            f"no answer in {timeout:g} s" if type(error) is TimeoutError else error.strerror or str(error)
+        )
+        return Reading(host=str(address), role="unreachable", problem=reason)
+    fields = dict(_FIELD.findall(answer))
+    if "not currently serving" in answer:
+        return Reading(host=str(address), role="looking", problem="it has no quorum, or is catching up")
+    if "Mode" not in fields:
+        problem = "its answer is not ZooKeeper's; is it a client port, and does it need TLS?"
+        return Reading(host=str(address), role="unreachable", problem=problem)
+    if "Member id" not in fields:  # Apache ZooKeeper says these elsewhere, if its whitelist allows
+        for word in ("conf", "mntr"):
+            with contextlib.suppress(OSError):
+                fields |= _FIELD.findall(await _ask(address, word, dialer, timeout))
+    zxid = _number(fields, "Zxid")
+    return Reading(
+        host=str(address),
+        role=fields["Mode"],
+        id=_number(fields, "Member id", "serverId"),
+        epoch=None if zxid is None else epoch_of(zxid),
+        zxid=zxid,
+        sessions=_number(fields, "Sessions", "zk_global_sessions"),
+        connections=_number(fields, "Connections"),
+        znodes=_number(fields, "Node count"),
+    )
+
+
+def _number(fields: dict[str, str], *names: str) -> int | None:
+    for name in names:
+        with contextlib.suppress(KeyError, ValueError):
+            return int(fields[name], 0)
+    return None
+
+
+async def _ask(address: Address, word: str, dialer: Dialer, timeout: float) -> str:
+    answer = bytearray()
+
+    def deliver(data: bytes) -> None:
+        answer.extend(data[: MAX_ANSWER_BYTES - len(answer)])
+
+    with anyio.fail_after(timeout):
+        link = await dialer(address)
+        link.send(word.encode())
+        try:
+            await link.pump(deliver)
+        except OSError:  # such as a reset in place of a close
+            if not answer:
+                raise
+    return answer.decode(errors="replace")

@@ -1,0 +1,158 @@
+"""Founding a new ensemble on a backup, or on the files of a lost ensemble's survivor.
+
+The new ensemble has a new id, so the old one's members cannot mix with it, and none of its sessions.
+
+A fencing token is a zxid, so the new epoch must be above every epoch that the lost ensemble reached,
+and above those of earlier restores. No file knows those. The clock does: the new epoch is the number
+of seconds since 2024, and an ensemble holds far fewer elections than one a second.
+"""
+
+import contextlib
+import math
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from coordkit.admin.stored import Stored, read_backup, read_member, stopped_directories
+from coordkit.disk.files import Directory, locked_directories
+from coordkit.disk.storage import Storage
+from coordkit.errors import ConfigurationError, DamagedDataError, StartupError
+from coordkit.model import epoch_of, make_zxid
+from coordkit.server.config import MemberConfig
+from coordkit.server.restore_marker import MARKER
+from coordkit.store.state import State
+from coordkit.zab.membership import Membership, format_servers
+from coordkit.zab.ports import BeginSnapshot, Epochs, FinishSnapshot, SnapshotChunk
+
+CLOCK_ORIGIN = 1_704_067_200  # 2024-01-01
+EPOCH_MARGIN = 100  # for a burst of elections in an ensemble that was itself restored a moment ago
+# Session ids are zxids, and their bit 62 is taken. This leaves room for a million elections.
+MAX_EPOCH = 2**30 - 2**20
+CLOCK_SKEW_SECONDS = 300
+_MEMBER_FILE = re.compile(r"(identity|(log|snapshot)\.[0-9]{10})(\.tmp)?")
+_PathLike = str | os.PathLike[str]
+_Progress = Callable[[int], object]
+
+
+class Restored(NamedTuple):
+    source_zxid: int  # the last write that was kept
+    epoch: int
+    znodes: int
+    sessions_dropped: int
+    ephemerals_dropped: int
+
+
+def restore(
+    backup: _PathLike, config: MemberConfig, *, above_token: int = 0, progress: _Progress = lambda size: None
+) -> Restored:
+    """Fill one member's empty data directory from a backup. `config.peers` is the new membership.
+
+    Fencing tokens will also be above `above_token`. `progress` is called with the size of each piece written.
+    """
+    return _found(read_backup(Path(backup)), config, above_token, progress)
+
+
+def recover(
+    survivor_dir: _PathLike,
+    config: MemberConfig,
+    *,
+    survivor_log_dir: _PathLike | None = None,
+    above_token: int = 0,
+    progress: _Progress = lambda size: None,
+) -> Restored:
+    """Like `restore`, from all that a stopped member has logged. Its files are left as they are."""
+    log_dir = None if survivor_log_dir is None else Path(survivor_log_dir)
+    with stopped_directories(Path(survivor_dir), log_dir) as directories:
+        stored = read_member(*directories)
+    if stored.membership is None:
+        raise DamagedDataError(f"{survivor_dir} holds nothing: its member never joined an ensemble")
+    return _found(stored, config, above_token, progress)
+
+
+def fresh_epoch(stored: Stored, above_token: int, now: float) -> int:
+    if (behind := stored.state.time_ms / 1000 - now) > CLOCK_SKEW_SECONDS:
+        raise ConfigurationError(
+            f"this machine's clock is {behind:.0f} s behind the last stored write; "
+            "set it right, since fencing tokens after a restore depend on it"
+        )
+    epoch = max(math.ceil(now) - CLOCK_ORIGIN, max(stored.epoch, epoch_of(above_token)) + EPOCH_MARGIN)
+    if epoch > MAX_EPOCH:
+        raise ConfigurationError(f"epoch {epoch} is over the limit; is the clock or the given token wrong?")
+    return epoch
+
+
+def _found(stored: Stored, config: MemberConfig, above_token: int, progress: _Progress) -> Restored:
+    if config.peers[config.id].observer:
+        raise ConfigurationError(f"member {config.id} is an observer; restore on a voter")
+    now = time.time()
+    epoch, state = fresh_epoch(stored, above_token, now), stored.state
+    sessions, nodes = len(state.sessions), len(state.tree.nodes)
+    membership = Membership(config.peers, secrets.randbits(56) + 1)
+    _start_afresh(state, membership, make_zxid(epoch, 0))
+    with locked_directories(config.data_dir, config.log_dir) as (data, logs):
+        install(data, logs, config.id, state, membership, epoch, progress)
+    time.sleep(max(0.0, math.ceil(now) - max(now, time.time())))  # so that no later restore has this second
+    return Restored(stored.zxid, epoch, len(state.tree.nodes), sessions, nodes - len(state.tree.nodes))
+
+
+def _start_afresh(state: State, membership: Membership, zxid: int) -> None:
+    state.sessions.clear()
+    for path in [path for paths in state.tree.ephemerals.values() for path in paths]:
+        state.tree.delete(path, zxid)
+    state.roster.wanted = format_servers(membership.servers)
+    state.roster.take_effect(state.tree, state.roster.wanted, zxid, state.time_ms)
+
+
+def install(
+    data: Directory,
+    logs: Directory,
+    member_id: int,
+    state: State,
+    membership: Membership,
+    epoch: int,
+    progress: _Progress,
+) -> None:
+    """A crash leaves the directories untouched, or marked as unfinished, or complete."""
+    _clear_the_way(data, logs)
+    with contextlib.closing(Storage(data, logs, member_id, snapshots_kept=1)) as storage:
+        storage.open()
+        storage.write([Epochs(epoch, epoch), BeginSnapshot(make_zxid(epoch, 0), membership.encode(), None)])
+        for chunk in state.chunks():
+            storage.write([SnapshotChunk(chunk)])
+            progress(len(chunk))
+        storage.write([FinishSnapshot()])
+    data.remove(MARKER)
+    data.sync()
+
+
+def _clear_the_way(data: Directory, logs: Directory) -> None:
+    """Mark the directory, or remove what an interrupted restore into the same two places wrote."""
+    log_place = (
+        logs.describe("").encode(errors="surrogateescape") if logs.describe("") != data.describe("") else b""
+    )
+    interrupted = False
+    if MARKER in data.names():
+        with contextlib.closing(data.open(MARKER)) as marker:
+            interrupted = marker.read_at(0, marker.size()) == log_place
+    for directory in (data, logs):
+        for name in _member_files(directory):
+            if not interrupted:
+                raise StartupError(
+                    f"{directory.describe(name)} exists, and a restore never overwrites data; "
+                    "move the member's files away first"
+                )
+            directory.remove(name)
+        directory.sync()
+    if not interrupted:
+        with contextlib.closing(data.create(MARKER)) as marker:
+            marker.write_at(0, log_place)
+            marker.sync()
+        data.sync()
+
+
+def _member_files(directory: Directory) -> list[str]:
+    return sorted(filter(_MEMBER_FILE.fullmatch, directory.names()))

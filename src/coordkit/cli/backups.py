@@ -1,0 +1,126 @@
+"""`coordkit backup`, `restore`, `recover` and `check`."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import attrs
+import click
+
+from coordkit import admin
+from coordkit.cli.failures import ExitCode
+from coordkit.cli.options import Target, with_target
+from coordkit.cli.output import echo_json, json_option, printable, progress
+from coordkit.cli.serve import read_config
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
+_log_dir_option = click.option("--log-dir", type=_DIRECTORY, help="Its log's directory, if that is separate.")
+_above_token_option = click.option(
+    "--above-token", type=click.IntRange(0), default=0, metavar="N", help="Keep fencing tokens above N too."
+)
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--overwrite", is_flag=True, help="Replace FILE once the new backup is whole.")
+@json_option
+@with_target
+async def backup(target: Target, file: Path, overwrite: bool, as_json: bool) -> None:
+    """Save a running ensemble's whole tree to FILE.
+
+    It is the state at one moment, with every write acknowledged before. It needs the super user.
+    """
+    async with target.connect() as zk:
+        with progress("Bytes saved") as advance:
+            saved = await admin.backup(zk, file, overwrite=overwrite, progress=advance)
+    if as_json:
+        echo_json({"path": str(saved.path), "zxid": saved.zxid, "size": saved.size})
+    else:
+        click.echo(f"Saved zxid {saved.zxid:#x} to {printable(str(file))} ({saved.size:,} bytes).")
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@click.argument("config", type=_FILE)
+@_above_token_option
+@json_option
+def restore(file: Path, config: Path, above_token: int, as_json: bool) -> None:
+    """Found a new ensemble on the backup in FILE.
+
+    Run it for one member only. CONFIG is its zoo.cfg or .toml, and its data directory must be empty.
+    """
+    _found(partial(admin.restore, file, above_token=above_token), config, as_json)
+
+
+@click.command()
+@click.argument("directory", type=_DIRECTORY)
+@click.argument("config", type=_FILE)
+@_log_dir_option
+@_above_token_option
+@json_option
+def recover(directory: Path, config: Path, log_dir: Path | None, above_token: int, as_json: bool) -> None:
+    """Found a new ensemble on a survivor's data DIRECTORY.
+
+    This is for a majority that is lost for good. DIRECTORY is only read. CONFIG is one new member's zoo.cfg
+    or .toml, and its data directory must be empty.
+    """
+    _found(
+        partial(admin.recover, directory, survivor_log_dir=log_dir, above_token=above_token), config, as_json
+    )
+
+
+def _found(work: Callable[..., admin.Restored], config_file: Path, as_json: bool) -> None:
+    config = read_config(config_file)
+    with progress("Bytes written") as advance:
+        restored = work(config, progress=advance)
+    if as_json:
+        echo_json(restored._asdict())
+        return
+    click.echo(
+        f"Member {config.id} holds {restored.znodes} nodes as of zxid {restored.source_zxid:#x}, "
+        f"in a new ensemble at epoch {restored.epoch}.\n"
+        f"Dropped {restored.sessions_dropped} sessions and {restored.ephemerals_dropped} ephemeral nodes."
+    )
+    if others := [member for member in config.peers if member != config.id]:
+        click.echo(
+            f"Start it, and start members {others} with empty data directories and `join` set. "
+            "It serves once every voter is up."
+        )
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@_log_dir_option
+@json_option
+def check(path: Path, log_dir: Path | None, as_json: bool) -> None:
+    """Check a backup, or a stopped member's data directory.
+
+    It changes nothing. The exit code is 1 if anything is damaged.
+    """
+    with progress("Files read") as advance:
+        findings = admin.check(path, log_dir, progress=advance)
+    if as_json:
+        echo_json(attrs.asdict(findings))
+    else:
+        click.echo("\n".join(map(printable, _describe(findings))))
+    if findings.problems:
+        raise click.exceptions.Exit(ExitCode.FAILED)
+
+
+def _describe(findings: admin.Findings) -> list[str]:
+    lines = [f"DAMAGED: {problem}" for problem in findings.problems]
+    held = findings.contents
+    if held is None:
+        return [*lines, "This data cannot be loaded."]
+    if held.member_id is not None:
+        ensemble = f"ensemble {held.ensemble_id:#x}" if held.ensemble_id else "no ensemble yet"
+        lines.append(f"Member {held.member_id} of {ensemble}")
+    when = f", written {datetime.fromtimestamp(held.time_ms / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    lines.append(f"Epoch {held.epoch}, last zxid {held.zxid:#x}{when if held.time_ms else ''}")
+    lines.append(f"{held.znodes} nodes, {held.sessions} sessions, members {list(held.members)}")
+    verdict = (
+        "The current state does not need the damaged files." if findings.problems else "No damage found."
+    )
+    return [*lines, verdict]

@@ -1,0 +1,57 @@
+"""`coordkit status`."""
+
+import sys
+
+import anyio
+import attrs
+import click
+
+from coordkit.admin.probing import SERVING_ROLES, Reading, probe
+from coordkit.cli.failures import ExitCode
+from coordkit.cli.options import Target, seconds, with_target
+from coordkit.cli.output import echo_json, echo_table, json_option
+from coordkit.client.hosts import parse_hosts
+from coordkit.client.link import TcpDialer
+
+SHORTEST_INTERVAL_SECONDS = 0.05
+
+
+@click.command()
+@click.option("--watch", "-w", is_flag=True, help="Ask again and again, and print each change.")
+@click.option("--interval", type=seconds, default=1.0, show_default=True, help="Between rounds of --watch.")
+@json_option
+@with_target
+async def status(target: Target, watch: bool, interval: float, as_json: bool) -> None:
+    """Show each host's role, epoch, lag and sessions.
+
+    It needs no session, and works on Apache ZooKeeper too. The exit code is 0 if all the hosts serve, 1 if
+    some do, and 6 if none does.
+    """
+    addresses, dialer = parse_hosts(target.hosts)[0], TcpDialer(target.tls)
+    shown = None
+    while True:
+        readings = await probe(addresses, dialer, target.timeout)
+        if readings != shown:
+            if watch and not as_json and sys.stdout.isatty():
+                click.clear()
+            _show(shown := readings, as_json)
+        if not watch:
+            break
+        await anyio.sleep(max(interval, SHORTEST_INTERVAL_SECONDS))
+    serving = [reading.role in SERVING_ROLES for reading in readings]
+    if not all(serving):
+        raise click.exceptions.Exit(ExitCode.FAILED if any(serving) else ExitCode.UNREACHABLE)
+
+
+def _show(readings: list[Reading], as_json: bool) -> None:
+    rows = [attrs.asdict(reading) for reading in readings]
+    if as_json:
+        echo_json(rows)
+        return
+    for row in rows:
+        row.update(zxid=row["zxid"] and hex(row["zxid"]), problem=row["problem"] or "")
+    columns = [name for name in rows[0] if name != "problem" or any(row[name] for row in rows)]
+    echo_table(
+        [name.upper() for name in columns],
+        [["-" if row[name] is None else row[name] for name in columns] for row in rows],
+    )

@@ -1,0 +1,50 @@
+"""A member's log lines. A fault that lasts is told once a minute, however often it is met."""
+
+import logging
+
+from coordkit.server.core.member import Member
+from coordkit.server.core.status import problem_of
+
+logger = logging.getLogger("coordkit.server")
+
+REPEAT_SECONDS = 60.0
+PATIENCE_SECONDS = 2.0  # most elections and start-ups are over sooner, and need no explaining
+REMEMBERED_WARNINGS = 1000
+
+
+class MemberLog:
+    def __init__(self, member_id: int) -> None:
+        self._member_id = member_id
+        self._warned: dict[str, tuple[float, int]] = {}  # when each was last logged, and the repeats since
+        self._explain_at: float | None = None
+
+    def write(self, text: str, warning: bool, now: float) -> None:
+        if warning:
+            logged_at, repeats = self._warned.get(text, (float("-inf"), 0))
+            if now - logged_at < REPEAT_SECONDS:
+                self._warned[text] = logged_at, repeats + 1
+                return
+            if len(self._warned) >= REMEMBERED_WARNINGS:
+                self._warned.clear()
+            self._warned[text] = now, 0
+            text += f" ({repeats} more times since last logged)" if repeats else ""
+        if not text.isprintable():  # parts of it come from peers and clients
+            text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        logger.log(logging.WARNING if warning else logging.INFO, "member %d: %s", self._member_id, text)
+
+    def explain_outage(self, member: Member, now: float) -> None:
+        """Call this on every turn in which the member does not serve."""
+        if self._explain_at is None:
+            self._explain_at = now + PATIENCE_SECONDS
+        elif now >= self._explain_at and not member.peer.retiring:
+            self._explain_at = now + PATIENCE_SECONDS
+            self.write(f"not serving: {problem_of(member)}", True, now)
+
+    def end_outage(self) -> None:
+        """The next one is news again."""
+        if self._explain_at is None:
+            return
+        self._explain_at = None
+        self._warned = {
+            text: seen for text, seen in self._warned.items() if not text.startswith("not serving")
+        }

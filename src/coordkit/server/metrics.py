@@ -1,0 +1,95 @@
+"""Prometheus metrics for one member, with a registry and an HTTP server of its own."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+
+from coordkit.address import Address
+from coordkit.errors import ConfigurationError, StartupError
+from coordkit.server.core.member import Member
+from coordkit.zab.messages import State
+
+try:
+    from prometheus_client import CollectorRegistry, Metric, start_http_server
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
+    from prometheus_client.registry import Collector
+except ImportError as error:
+    raise ConfigurationError("metrics_address: it needs `pip install 'coordkit[metrics]'`") from error
+
+SCRAPE_SECONDS = 2.0
+
+
+def measure(member: Member, stalled_seconds: float) -> list[Metric]:
+    """Only the member's own thread may call this."""
+    status, writes = member.status(), member.clients.submitter
+    gauges = {
+        "serving": (status.serving, "1 while the member has a leader with a quorum"),
+        "epoch": (status.epoch, "Grows with each election"),
+        "voters": (len(member.history.membership.voters), "Voters in the membership"),
+        "sessions": (status.sessions, "Sessions in the whole ensemble"),
+        "connections": (status.connections, "Client connections to this member"),
+        "znodes": (status.znodes, "Nodes in the tree"),
+        "ephemerals": (status.ephemerals, "Ephemeral nodes in the tree"),
+        "watches": (status.watches, "Watches on this member"),
+        "outstanding_requests": (status.outstanding, "Requests that wait for a write"),
+    }
+    state = GaugeMetricFamily("coordkit_state", "1 for the member's present role", labels=["state"])
+    for name in State.__members__:
+        state.add_metric([name.lower()], name == status.state)
+    lag = GaugeMetricFamily(
+        "coordkit_lag_writes", "On the leader: writes that a synced member has yet to log", labels=["peer"]
+    )
+    for peer, behind in status.lag.items():
+        lag.add_metric([str(peer)], behind)
+    return [
+        *(GaugeMetricFamily(f"coordkit_{name}", text, value) for name, (value, text) in gauges.items()),
+        state,
+        lag,
+        CounterMetricFamily("coordkit_requests", "Requests from this member's clients", status.requests),
+        CounterMetricFamily(
+            "coordkit_stalled_seconds", "Time that the member could not run", stalled_seconds
+        ),
+        SummaryMetricFamily(
+            "coordkit_commit_seconds",
+            "From taking a batch of this member's writes to applying it",
+            writes.applied,
+            writes.total_seconds,
+        ),
+    ]
+
+
+class _Scraper(Collector):
+    def __init__(
+        self, call_soon: Callable[[Callable[[], None]], None], read: Callable[[], list[Metric]]
+    ) -> None:
+        self._call_soon = call_soon
+        self._read = read
+
+    def collect(self) -> list[Metric]:
+        answer: Future[list[Metric]] = Future()
+        self._call_soon(lambda: answer.set_result(self._read()))
+        try:
+            metrics = answer.result(SCRAPE_SECONDS)
+        except TimeoutError:
+            metrics = []
+        text = "0 if the member's thread did not answer this scrape"
+        return [GaugeMetricFamily("coordkit_responsive", text, bool(metrics)), *metrics]
+
+
+@contextlib.contextmanager
+def serving_metrics(
+    address: Address, call_soon: Callable[[Callable[[], None]], None], read: Callable[[], list[Metric]]
+) -> Iterator[Address]:
+    """Each scrape has `call_soon` run `read` on the member's thread. Yields the bound address."""
+    registry = CollectorRegistry()
+    registry.register(_Scraper(call_soon, read))
+    try:
+        server, thread = start_http_server(address.port, address.host, registry)
+    except OSError as error:
+        raise StartupError(f"cannot listen for metrics on {address}: {error.strerror}") from error
+    try:
+        yield Address(address.host, server.server_port)
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()
