@@ -300,9 +300,10 @@ class ClientMachine:
         self._lapse_all("the session expired")
         # A write may rest on something that the old session held.
         self.pipeline.fail_queued(lambda call: call.writes, SessionExpiredError)
-        self._become(State.LOST)
         if self._closing:
             self.abort()
+        else:
+            self._become(State.LOST)
 
     def _greeted(self, reply: ConnectReply, now: float) -> None:
         if reply.timeout_ms <= 0:

@@ -209,9 +209,12 @@ class Session:
         self.flush(now)
 
     def _announce(self, state: State) -> None:
-        level = logging.WARNING if state is State.LOST else logging.INFO
-        where = self.machine.last_failure if state is State.SUSPENDED else self.machine.address
-        log.log(level, "session %#x is %s (%s)", self.machine.session_id, state, where)
+        machine = self.machine
+        if state is State.LOST:
+            log.warning("the session expired, says %s; starting a new one", machine.address)
+        else:
+            where = machine.last_failure if state is State.SUSPENDED else machine.address
+            log.info("session %#x is %s (%s)", machine.session_id, state, where)
         for observer in list(self.observers):
             observer(state)
         if state is State.CLOSED:

@@ -49,7 +49,7 @@ class Ticket:
         self.on_gone: Callable[[str], object] | None = None
         self.creation: Call[Any] | None = None
         self._owner = 0
-        self._watching = False
+        self._own_watch: Call[Any] | None = None
         self._abandoned = False
         self._deleted: str | None = None
 
@@ -141,18 +141,16 @@ class Ticket:
         self.changed.set()
 
     def watch_self(self) -> None:
-        if self.path and not self._watching and not self._abandoned:
-            self._watching = True
-            self.session.send(self.session.requests.get(self.path, self._on_own_event), self._on_own_reply)
+        if self.path and self._own_watch is None and not self._abandoned:
+            self._own_watch = self.session.requests.get(self.path, self._on_own_event)
+            self.session.send(self._own_watch, self._on_own_reply)
 
     def _on_own_reply(self, read: Call[Any]) -> None:
-        if self._abandoned:
-            self.session.forget(self._on_own_event)
-        elif isinstance(read.error, NoNodeError):
+        if isinstance(read.error, NoNodeError):
             self._vanish()
 
     def _on_own_event(self, event: WatchedEvent) -> None:
-        self._watching = False
+        self._own_watch = None
         if event.type is EventType.DELETED:
             self._vanish()
         else:
@@ -160,6 +158,8 @@ class Ticket:
             self.changed.set()
 
     def _vanish(self) -> None:
+        if self._abandoned:  # news of our own delete may already have been on its way
+            return
         self.gone = True
         self.changed.set()
         if self.on_gone is not None:
@@ -188,6 +188,8 @@ class Ticket:
 
     def forget_watches(self) -> None:
         self._abandoned = True
+        if self._own_watch is not None:
+            self.session.machine.withdraw(self._own_watch)
         for watcher in (self._on_own_event, self._on_sibling, self.changed.set):
             self.session.forget(watcher)
 
