@@ -60,6 +60,8 @@ if TYPE_CHECKING:
     from coordkit.client.subtree import Znode as Znode
     from coordkit.client.tree import TreeStream as TreeStream
     from coordkit.client.typed import TypedNode as TypedNode
+    from coordkit.embed.ensemble import Ensemble as Ensemble
+    from coordkit.embed.ensemble import open_ensemble as open_ensemble
     from coordkit.embed.member import Member as Member
     from coordkit.embed.member import open_member as open_member
     from coordkit.model import ACL as ACL
@@ -101,6 +103,7 @@ _NAMES = {
     "client.subtree": "Znode",
     "client.tree": "TreeStream",
     "client.typed": "TypedNode",
+    "embed.ensemble": "Ensemble open_ensemble",
     "embed.member": "Member open_member",
     "model": "ACL CREATOR_ALL_ACL OPEN_ACL_UNSAFE READ_ACL_UNSAFE Id Permissions Stat digest_id",
     "recipes.barrier": "Barrier DoubleBarrier",

@@ -22,8 +22,9 @@ from typing import IO
 import cattrs
 
 from coordkit import errors
+from coordkit.embed.background import STOP_SECONDS, as_failure, logger
 from coordkit.embed.forks import kept_from_forks
-from coordkit.embed.service import STOP_SECONDS, Audience, Presence, Service
+from coordkit.embed.service import Audience, Presence, Service
 from coordkit.errors import CoordkitError, MemberFailedError, StartupError
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
@@ -70,7 +71,7 @@ class ChildService:
             code = child.returncode
             how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
             failure = MemberFailedError(f"member {self._config.id} has stopped: its process {how}")
-            logging.getLogger("coordkit.server").error("%s", failure)
+            logger.error("%s", failure)
         self._audience.ended(failure)
 
     def _relay(self, output: IO[bytes]) -> CoordkitError | None:
@@ -146,8 +147,9 @@ class _Parent(logging.Handler):
     def answered(self, status: MemberStatus) -> None:
         self._unsent.put(("answered", cattrs.unstructure(status)))
 
-    def ended(self, failure: CoordkitError | None) -> None:
-        if failure:
+    def ended(self, error: Exception | None) -> None:
+        if error:
+            failure = as_failure("the member", error)
             self._unsent.put(("failed", (type(failure).__name__, str(failure))))
         self._unsent.put(None)
 

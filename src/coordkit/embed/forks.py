@@ -7,6 +7,7 @@ The lock on the data directory is filelock's, which lets go of it in the same wa
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from selectors import BaseSelector
 
 _sources: dict[object, Callable[[], Iterable[int]]] = {}
 
@@ -19,6 +20,10 @@ def kept_from_forks(descriptors: Callable[[], Iterable[int]]) -> Iterator[None]:
         yield
     finally:
         _sources.pop(key, None)
+
+
+def watched_by(selector: BaseSelector) -> Callable[[], list[int]]:
+    return lambda: [key.fd for key in selector.get_map().values()]
 
 
 def _let_go() -> None:

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Unpack
-
-import anyio
 
 from coordkit import admin
 from coordkit.client.api import Client, connect
 from coordkit.client.opening import ClientOptions
-from coordkit.embed.host import Host, MemberView, OnFailure
+from coordkit.embed.background import OnFailure, running
+from coordkit.embed.host import Host, MemberView
 from coordkit.errors import BadArgumentsError
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
@@ -87,16 +86,5 @@ async def open_member(
     and raises MemberFailedError. With `on_failure`, that is called instead, on another thread.
     """
     host = Host(config, process, on_failure)
-    try:
-        await host.started.get()
-        with (
-            anyio.CancelScope() as scope,
-            nullcontext() if on_failure else host.stopped.when_done(scope.cancel),
-        ):
-            yield Member(host)
-    finally:
-        if not host.forked:
-            with anyio.CancelScope(shield=True):
-                await host.stopped.wait(host.stop())
-            host.finish()
-    host.raise_unreported_failure()
+    async with running(host):
+        yield Member(host)

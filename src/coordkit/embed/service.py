@@ -7,13 +7,10 @@ import attrs
 import trio
 
 from coordkit.address import Address
-from coordkit.embed.forks import kept_from_forks
-from coordkit.errors import CoordkitError, MemberFailedError
+from coordkit.embed.forks import kept_from_forks, watched_by
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
 from coordkit.server.driver import Driver
-
-STOP_SECONDS = 12.0  # more than the driver allows itself, for the hand-over and then for the disk
 
 
 @attrs.frozen
@@ -32,7 +29,7 @@ class Audience(Protocol):
 
     def answered(self, status: MemberStatus) -> None: ...
 
-    def ended(self, failure: CoordkitError | None) -> None:
+    def ended(self, error: Exception | None) -> None:
         """The ports and the data directory are free again."""
 
 
@@ -49,20 +46,18 @@ class Service:
     def run(self, on_start: Callable[[], object] = lambda: None) -> None:
         failure = None
         try:
-            with Driver(self._config, self._announce) as driver:
-                sockets = driver.reactor.selector.get_map()
-                with kept_from_forks(lambda: list(sockets)):  # type: ignore[arg-type]
-                    self._driver = driver
-                    if self._stopping:
-                        driver.stop()
-                    on_start()
-                    self._announce()
-                    trio.run(driver.run)
-        except CoordkitError as error:
-            failure = error
+            with (
+                Driver(self._config, self._announce) as driver,
+                kept_from_forks(watched_by(driver.reactor.selector)),
+            ):
+                self._driver = driver
+                if self._stopping:
+                    driver.stop()
+                on_start()
+                self._announce()
+                trio.run(driver.run)
         except Exception as error:
-            failure = MemberFailedError(f"member {self._config.id} has stopped on {error!r}")
-            failure.__cause__ = error
+            failure = error
         self._audience.ended(failure)
 
     def ask_status(self) -> None:

@@ -1,5 +1,8 @@
 """The same names as `coordkit`, for code that blocks."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from coordkit.sync.client import Client as Client
 from coordkit.sync.client import connect as connect
 from coordkit.sync.faces import Barrier as Barrier
@@ -19,5 +22,22 @@ from coordkit.sync.faces import Stream as Stream
 from coordkit.sync.faces import Transaction as Transaction
 from coordkit.sync.faces import TreeStream as TreeStream
 from coordkit.sync.faces import TypedNode as TypedNode
-from coordkit.sync.member import Member as Member
-from coordkit.sync.member import open_member as open_member
+
+if TYPE_CHECKING:
+    from coordkit.sync.ensemble import Ensemble as Ensemble
+    from coordkit.sync.ensemble import open_ensemble as open_ensemble
+    from coordkit.sync.member import Member as Member
+    from coordkit.sync.member import open_member as open_member
+else:
+    # Imported on first use, so that a program that is only a client does not load the server.
+    _HOMES = {
+        "Ensemble": "ensemble",
+        "open_ensemble": "ensemble",
+        "Member": "member",
+        "open_member": "member",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

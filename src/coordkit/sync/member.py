@@ -1,14 +1,14 @@
 """One member inside a blocking application."""
 
-import atexit
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from anyio.from_thread import start_blocking_portal
 
 from coordkit.client.opening import ClientOptions
-from coordkit.embed.host import Host, MemberView, OnFailure
+from coordkit.embed.background import OnFailure, Running
+from coordkit.embed.host import Host, MemberView
 from coordkit.embed.member import Member as AsyncMember
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
@@ -24,12 +24,13 @@ def _on_a_loop(function: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: A
         return portal.call(partial(function, *args, **kwargs))
 
 
-class Member(MemberView, Face[AsyncMember]):
+class Member(MemberView, Running, Face[AsyncMember]):
     """The methods of `coordkit.Member` without `await`. Any number of threads may share it."""
 
     def __init__(self, host: Host) -> None:
         MemberView.__init__(self, host)
         Face.__init__(self, AsyncMember(host), _on_a_loop)
+        Running.__init__(self, host)
 
     hand_over = blocking(AsyncMember.hand_over)
     reconfigure = blocking(AsyncMember.reconfigure)
@@ -57,21 +58,6 @@ class Member(MemberView, Face[AsyncMember]):
         hosts, options = self._host.client_arguments(options)
         return connect(hosts, **options)
 
-    def close(self) -> None:
-        """Hand over and stop. This also happens at the end of a `with` block, and of the program."""
-        atexit.unregister(self.close)
-        if not self._host.forked:
-            self._host.stopped.block(self._host.stop())
-            self._host.finish()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close()
-        if kind is None:
-            self._host.raise_unreported_failure()
-
 
 def open_member(
     config: MemberConfig, *, process: bool = False, on_failure: OnFailure | None = None
@@ -81,12 +67,4 @@ def open_member(
     This waits for the ports and the data, but not for a quorum. If the member fails, its methods and the end
     of the block raise MemberFailedError. With `on_failure`, that is called at once, on another thread.
     """
-    host = Host(config, process, on_failure)
-    member = Member(host)
-    try:
-        host.started.get_blocking()
-    except BaseException:
-        member.close()
-        raise
-    atexit.register(member.close)
-    return member
+    return Member(Host(config, process, on_failure))

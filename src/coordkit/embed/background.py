@@ -1,0 +1,149 @@
+"""Something that runs beside the application for as long as a block: starting, failing and stopping."""
+
+import atexit
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any, Self
+
+import anyio
+
+from coordkit.embed.promise import Promise
+from coordkit.errors import CoordkitError, MemberFailedError
+
+OnFailure = Callable[[CoordkitError], object]
+
+STOP_SECONDS = 12.0  # more than a driver allows itself, for the hand-over and then for the disk
+
+logger = logging.getLogger("coordkit.server")
+
+
+class Background:
+    def __init__(self, name: str, on_failure: OnFailure | None = None) -> None:
+        self.name = name
+        self.started: Promise[None] = Promise()
+        self.stopped: Promise[None] = Promise()
+        self.on_failure = on_failure
+        self._process = os.getpid()
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+        self._ending: CoordkitError | None = None
+        self._open_promises: list[Promise[Any]] = []
+
+    def start_thread(self, run: Callable[[], None]) -> None:
+        self._thread = threading.Thread(target=run, name=f"coordkit {self.name}", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Bring about `ended`, without waiting for it."""
+        raise NotImplementedError
+
+    def ended(self, error: Exception | None) -> None:
+        failure = as_failure(self.name, error) if error else None
+        was_running = self.started.done
+        with self._lock:
+            self._ending = ending = failure or MemberFailedError(f"{self.name} has been closed")
+        for promise in [self.started, *self._open_promises]:
+            promise.fail(ending)
+        if failure is None:
+            self.stopped.keep(None)
+            return
+        self.stopped.fail(failure)
+        if was_running and self.on_failure:
+            try:
+                self.on_failure(failure)
+            except Exception:
+                logger.exception("the on_failure callback of %s failed", self.name)
+
+    def promise(self) -> Promise[Any]:
+        """A promise that fails if this ends before it is kept."""
+        self.refuse_if_forked()
+        promise: Promise[Any] = Promise()
+        with self._lock:
+            self.check()
+            self._open_promises = [*(other for other in self._open_promises if not other.done), promise]
+        return promise
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def refuse_if_forked(self) -> None:
+        if self.forked:
+            raise MemberFailedError(f"{self.name} belongs to the parent process; after a fork, use a client")
+
+    def check(self) -> None:
+        self.refuse_if_forked()
+        if self._ending:
+            raise self._ending.with_traceback(None)
+
+    def finish(self) -> None:
+        """The last step, once `stopped` is done or has had its time."""
+        if not self.stopped.done:
+            logger.error("%s did not stop within %g s; its disk may hang", self.name, STOP_SECONDS)
+            self.on_failure = None
+        elif self._thread and self._thread is not threading.current_thread():
+            self._thread.join(1)  # it has only on_failure left to run
+
+    def raise_unreported_failure(self) -> None:
+        if self.stopped.done and not self.on_failure and not self.forked:
+            self.stopped.result()
+
+
+def as_failure(name: str, error: Exception) -> CoordkitError:
+    if isinstance(error, CoordkitError):
+        return error
+    failure = MemberFailedError(f"{name} has stopped on {error!r}")
+    failure.__cause__ = error
+    return failure
+
+
+@asynccontextmanager
+async def running(background: Background) -> AsyncIterator[None]:
+    """A failure that has no callback to go to cancels the block, and is raised from it."""
+    try:
+        await background.started.get()
+        with (
+            anyio.CancelScope() as scope,
+            nullcontext() if background.on_failure else background.stopped.when_done(scope.cancel),
+        ):
+            yield
+    finally:
+        if not background.forked:
+            background.stop()
+            with anyio.CancelScope(shield=True):
+                await background.stopped.wait(STOP_SECONDS)
+            background.finish()
+    background.raise_unreported_failure()
+
+
+class Running:
+    """The same for blocking code, which cannot be cancelled."""
+
+    def __init__(self, background: Background) -> None:
+        self._background = background
+        try:
+            background.started.get_blocking()
+        except BaseException:
+            self.close()
+            raise
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Stop. This also happens at the end of a `with` block, and of the program."""
+        atexit.unregister(self.close)
+        background = self._background
+        if not background.forked:
+            background.stop()
+            background.stopped.block(STOP_SECONDS)
+            background.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close()
+        if kind is None:
+            self._background.raise_unreported_failure()

@@ -1,0 +1,118 @@
+"""The pytest plugin. Every pytest run loads this file, so all else is imported by the tests that need it."""
+
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    import coordkit
+
+_FIXTURES = {"coord_ensemble", "coord_client", "coord_sim"}
+_OTHER_RUNNERS = ("anyio", "asyncio")
+_DESCRIBERS = pytest.StashKey[list[Callable[[], str]]]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "coord(size=3, observers=0, **settings): shape the coord_ensemble or coord_sim of a test"
+    )
+
+
+def _is_async(item: pytest.Item) -> bool:
+    import inspect
+
+    function = getattr(item, "obj", None)
+    hypothesis = getattr(function, "hypothesis", None)
+    return inspect.iscoroutinefunction(hypothesis.inner_test if hypothesis else function)
+
+
+def _other_runner(item: pytest.Item) -> str | None:
+    return next((name for name in _OTHER_RUNNERS if item.get_closest_marker(name)), None)
+
+
+def _run_in_virtual_time(test: Callable[[], Any], *, clock: Any, instruments: Any) -> Any:
+    """pytest-trio takes a clock only from a test's own arguments, and not from a fixture's."""
+    import trio.testing
+
+    return trio.run(
+        test, clock=clock or trio.testing.MockClock(autojump_threshold=0), instruments=instruments
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.pluginmanager.has_plugin("trio"):
+        return
+    for item in items:
+        used = _FIXTURES.intersection(getattr(item, "fixturenames", ()))
+        if used and _is_async(item) and not _other_runner(item):
+            marker = pytest.mark.trio(run=_run_in_virtual_time) if "coord_sim" in used else pytest.mark.trio
+            item.add_marker(marker, append=False)
+
+
+def _misuse(item: pytest.Item) -> str | None:
+    used = _FIXTURES.intersection(getattr(item, "fixturenames", ())) - {"coord_ensemble"}
+    if not used:
+        return None
+    if len(used) > 1:
+        return "coord_client is a client of coord_ensemble; with coord_sim, use `coord_sim.client()`"
+    (name,) = used
+    if not _is_async(item):
+        return f"{name} needs an `async def` test; a blocking test can use `coord_ensemble.client()`"
+    if runner := _other_runner(item):
+        if name == "coord_client" and runner == "anyio":
+            return None
+        return f"{name} needs Trio, and this test is marked {runner}; use `coord_ensemble.aio` there"
+    if not item.config.pluginmanager.has_plugin("trio"):
+        return f"{name} needs pytest-trio: pip install 'coordkit[pytest]'"
+    return None
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if problem := _misuse(item):
+        pytest.fail(problem, pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        report.sections += [("coordkit ensemble", describe()) for describe in item.stash.get(_DESCRIBERS, ())]
+    if report.when == "teardown" and _DESCRIBERS in item.stash:
+        del item.stash[_DESCRIBERS]  # items live to the end of the run, and trees are large
+    return report
+
+
+def _shape(item: pytest.Item) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    marker = item.get_closest_marker("coord")
+    return (marker.args, dict(marker.kwargs)) if marker else ((), {})
+
+
+@pytest.fixture
+def coord_ensemble(request: pytest.FixtureRequest) -> Iterator["coordkit.sync.Ensemble"]:
+    """A new ensemble on loopback ports, with a blocking handle: `KazooClient(coord_ensemble.hosts)`."""
+    from coordkit.sync.ensemble import open_ensemble
+
+    args, kwargs = _shape(request.node)
+    with open_ensemble(*args, **kwargs) as ensemble:
+        request.node.stash.setdefault(_DESCRIBERS, []).append(ensemble.describe)
+        yield ensemble
+
+
+@pytest.fixture
+async def coord_client(coord_ensemble: "coordkit.sync.Ensemble") -> AsyncIterator["coordkit.Client"]:
+    """An async client, connected to coord_ensemble."""
+    async with coord_ensemble.aio.client() as client:
+        yield client
+
+
+@pytest.fixture
+async def coord_sim(request: pytest.FixtureRequest) -> AsyncIterator["coordkit.Ensemble"]:
+    """A new ensemble in virtual time, where `await trio.sleep(3600)` is nearly free."""
+    from coordkit.testing.virtual import open_virtual_ensemble
+
+    args, kwargs = _shape(request.node)
+    async with open_virtual_ensemble(*args, **kwargs) as ensemble:
+        request.node.stash.setdefault(_DESCRIBERS, []).append(ensemble._stage.describe)
+        yield ensemble

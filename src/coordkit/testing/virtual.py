@@ -1,0 +1,124 @@
+"""An ensemble on Trio's clock, with clients on in-memory links. If the clock autojumps, waiting is free."""
+
+import errno
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
+
+import trio
+
+from coordkit.address import Address
+from coordkit.client.driver import plain_task_group
+from coordkit.embed.background import running
+from coordkit.embed.ensemble import Ensemble
+from coordkit.embed.stage import Stage, plan
+from coordkit.embed.taps import Tap
+from coordkit.server.core.settings import Settings
+
+# Without it a loop of requests would take no time, and no timeout around it would ever pass.
+ROUND_TRIP_SECONDS = 0.001
+
+
+class _Inbox:
+    """The member's way back to a client."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+        self.closed = False
+        self.changed = trio.Event()
+
+    def send(self, data: bytes) -> None:
+        self.pieces.append(data)
+        self.changed.set()
+
+    def close(self) -> None:
+        self.closed = True
+        self.changed.set()
+
+    def set_reading(self, reading: bool) -> None:
+        """A client's own window limits what it sends."""
+
+
+class _MemoryLink:
+    def __init__(self, stage: "VirtualStage", member: int) -> None:
+        self._stage = stage
+        self._inbox = _Inbox()
+        self._tap = Tap(stage.board, member, self._inbox)
+        stage.inboxes.add(self._inbox)
+
+    def send(self, data: bytes) -> None:
+        self._stage.soon(partial(self._tap.from_client, data))
+
+    async def pump(self, deliver: Callable[[bytes], None]) -> None:
+        inbox = self._inbox
+        try:
+            while inbox.pieces or not inbox.closed:
+                await inbox.changed.wait()
+                inbox.changed = trio.Event()
+                pieces, inbox.pieces = inbox.pieces, []
+                deliver(b"".join(pieces))
+        finally:
+            self._stage.inboxes.discard(inbox)
+            self._stage.soon(self._tap.client_gone)
+
+
+class VirtualStage(Stage):
+    def __init__(self, members: list[Settings]) -> None:
+        super().__init__(members)
+        self.addresses = {settings.id: Address(f"member{settings.id}.invalid", 2181) for settings in members}
+        self.dialer = self._dial
+        self.inboxes: set[_Inbox] = set()
+        self.world.network.latency = lambda sender: 0 if isinstance(sender.node, int) else ROUND_TRIP_SECONDS
+        self._resources = ExitStack()
+        self.populate(self._resources, None)
+        self._zero = trio.current_time() - self.world.scheduler.now
+        self._alarm = trio.CancelScope(deadline=0, shield=True)
+        self.started.keep(None)
+
+    async def _dial(self, address: Address) -> _MemoryLink:
+        await trio.lowlevel.checkpoint()
+        member = next((member for member, known in self.addresses.items() if known == address), None)
+        if member is None or self.stopped.done:
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "connection refused")
+        return _MemoryLink(self, member)
+
+    def soon(self, function: Callable[[], None]) -> None:
+        if self.stopped.done:
+            return
+        try:
+            # The nudge keeps rounding from leaving us just short of what was due.
+            now = max(trio.current_time() - self._zero + 1e-9, self.world.scheduler.now)
+            self.advance(now)
+            function()
+            self.advance(now)
+            self._alarm.deadline = self.world.next_time() + self._zero
+        except Exception as error:
+            self.stop(error)
+
+    async def run(self) -> None:
+        """Shielded, so that clients can still end their sessions when the block is cancelled."""
+        while not self.stopped.done:
+            with self._alarm:
+                await trio.sleep_forever()
+            self._alarm = trio.CancelScope(shield=True)
+            self.soon(lambda: None)
+
+    def stop(self, error: Exception | None = None) -> None:
+        if not self.stopped.done:
+            self._resources.close()
+            for inbox in self.inboxes:
+                inbox.close()
+            self.ended(error)
+            self._alarm.cancel()
+
+
+@asynccontextmanager
+async def open_virtual_ensemble(
+    size: int = 3, *, observers: int = 0, **settings: Any
+) -> AsyncIterator[Ensemble]:
+    """`open_ensemble` without threads or sockets, for Trio. Only its own `client()` can reach it."""
+    stage = VirtualStage(plan(size, observers, settings))
+    async with plain_task_group() as tasks, running(stage):
+        tasks.start_soon(stage.run)
+        yield Ensemble(stage)

@@ -1,0 +1,55 @@
+"""The public names, and what importing costs."""
+
+import ast
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import coordkit
+from coordkit import errors
+
+
+def test_type_checkers_see_exactly_the_names_that_exist():
+    imports = [
+        node
+        for node in ast.walk(ast.parse(inspect.getsource(coordkit)))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("coordkit")
+    ]
+    declared = {alias.asname: node.module for node in imports for alias in node.names}
+    assert sorted(declared) == sorted(coordkit.__all__) == dir(coordkit)
+    for name, module in declared.items():
+        assert getattr(coordkit, name) is getattr(sys.modules[module], name)
+
+
+def test_every_error_is_exported():
+    defined = {name for name, value in vars(errors).items() if isinstance(value, type) and name[0] != "_"}
+    assert defined <= set(coordkit.__all__)
+
+
+def test_the_entry_points_have_blocking_twins():
+    for name in ("connect", "open_member", "open_ensemble"):
+        twins = getattr(coordkit, name), getattr(coordkit.sync, name)
+        assert len({tuple(inspect.signature(twin).parameters) for twin in twins}) == 1
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="open_ensembel"):
+        _ = coordkit.open_ensembel
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        (
+            "coordkit.testing.plugin",
+            {"anyio", "trio", "asyncio", "cattrs", "coordkit.client", "coordkit.zab"},
+        ),
+        ("coordkit.cli.serve", {"anyio", "coordkit.client"}),
+        ("coordkit.sync", {"trio", "cattrs", "coordkit.server"}),
+    ],
+)
+def test_imports_stay_light(module, unwanted):
+    script = f"import sys, {module}; print(*sys.modules)"
+    assert not unwanted & set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
