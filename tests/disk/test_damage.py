@@ -55,7 +55,9 @@ def recover(files):
     for name, data in files.items():
         directory.create(name).write_at(0, data)
     found = Storage(directory, directory, 1).open()
-    return found._replace(chunks=list(found.chunks), membership=found.membership and found.membership.encode())
+    return found._replace(
+        chunks=list(found.chunks), membership=found.membership and found.membership.encode()
+    )
 
 
 def damaged_versions(data):
