@@ -1,14 +1,14 @@
 """Real Apache ZooKeeper processes on free loopback ports, from Debian's `zookeeper` package."""
 
-import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+
+from tests.support.processes import PortReservations, four_letter_word
 
 JARS = Path("/usr/share/java")
 ZOOKEEPER_JARS = ("zookeeper", "slf4j-nop")
@@ -25,12 +25,6 @@ def require_java(jars=ZOOKEEPER_JARS):
     return os.pathsep.join(map(str, paths))
 
 
-def _free_ports(count):
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
-
-
 class JavaEnsemble:
     """`with JavaEnsemble(tmp_path, 3) as ensemble:` starts members 1 to 3 and waits until all serve.
 
@@ -43,7 +37,8 @@ class JavaEnsemble:
         self._processes = {}
         self.directory = Path(directory)
         self.ids = list(range(1, size + 1))
-        ports = iter(_free_ports(3 * size))
+        self._reservations = PortReservations()
+        ports = iter(self._reservations.take, None)
         self.ports = {member: next(ports) for member in self.ids}
         self.server_lines = {
             member: f"server.{member}=127.0.0.1:{next(ports)}:{next(ports)};127.0.0.1:{self.ports[member]}"
@@ -116,15 +111,11 @@ class JavaEnsemble:
     def close(self):
         for member in list(self._processes):
             self.kill(member)
+        self._reservations.close()
 
     def command(self, member, word):
         """The answer to a four-letter word; empty while the member does not answer."""
-        try:
-            with socket.create_connection(("127.0.0.1", self.ports[member]), timeout=2) as link:
-                link.sendall(word.encode())
-                return b"".join(iter(lambda: link.recv(65536), b"")).decode()
-        except OSError:
-            return ""
+        return four_letter_word(self.ports[member], word)
 
     def mode(self, member):
         """leader, follower, observer, standalone, read-only, or None while it does not serve."""

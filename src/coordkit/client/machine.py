@@ -307,9 +307,10 @@ class ClientMachine:
 
     def _greeted(self, reply: ConnectReply, now: float) -> None:
         if reply.timeout_ms <= 0:
-            if self.session_id:
+            if self.session_id and self.address:
                 self._expire()
                 self.rotation.failures = 0
+                self.rotation.prefer(self.address)
             self.connection_lost(now, "the member refused the session")
             return
         if reply.read_only and not self._allow_read_only:
