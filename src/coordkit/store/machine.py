@@ -39,8 +39,8 @@ class Asker(Protocol):
 
 
 class Host(Protocol):
-    def claim(self, origin: int) -> Iterator[Asker] | None:
-        """If this member made the submission, who asked for each of its commands."""
+    def claim(self, origin: int, payload: bytes, start: int) -> Iterator[Asker] | None:
+        """If this member made the submission at `start`, who asked for each of its commands."""
 
     def session_detached(self, session_id: int, reason: str) -> None: ...
 
@@ -83,8 +83,9 @@ class Machine:
         self.state.time_ms = caller.time_ms
         self._in_sync = reader.take(4 * in_sync_count)
         while reader.offset < reader.end:
+            start = reader.offset
             origin, size = reader.unpack(c.SUBMISSION)
-            askers = self._host.claim(origin)
+            askers = self._host.claim(origin, reader.data, start)
             end = reader.offset + size
             while reader.offset < end:
                 kind, session_id, stamp, number, size = reader.unpack(c.COMMAND)

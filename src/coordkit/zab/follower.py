@@ -99,6 +99,8 @@ class Follower(Role):
     def _on_snap(self, message: m.Snap) -> None:
         if message.zxid <= self.history.committed:
             raise ProtocolError("it offers a snapshot from before what is committed")
+        if epoch_of(message.zxid) > self.history.accepted_epoch:
+            raise ProtocolError("it offers a snapshot from an epoch that was never offered")
         membership = Membership.decode(message.membership)
         self.phase, self.synced_by = Phase.RESTORING, "SNAP"
         self._restoring = self.peer.application.restorer(), message.zxid, membership

@@ -289,11 +289,11 @@ class Leader(Role):
         for learner in self.learners.values():
             if learner.stage >= Stage.SYNCED:
                 logged[learner.id] = learner.logged
-        floor = history.membership.quorum_floor(logged)
-        if floor > history.committed:
-            someone_waits = len(logged) <= len(self.learners) or not history.membership_settled
-            self._unsettled = self._unsettled or someone_waits
-            history.commit(floor)
+        someone_waits = len(logged) <= len(self.learners) or not history.membership_settled
+        committed = history.committed
+        history.commit(history.membership.quorum_floor(logged))
+        if someone_waits and history.committed != committed:
+            self._unsettled = True
 
     def flush(self) -> None:
         peer, history = self.peer, self.history

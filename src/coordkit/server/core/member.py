@@ -243,8 +243,15 @@ class Member:
 
     # For the store
 
-    def claim(self, origin: int) -> Iterator[Asker] | None:
-        return self.clients.submitter.claim(origin)
+    def claim(self, origin: int, payload: bytes, start: int) -> Iterator[Asker] | None:
+        submitter = self.clients.submitter
+        if origin != submitter.origin:
+            return None
+        askers = submitter.claim(payload, start)
+        if askers is None:
+            self.complain("the log holds a submission in this member's name that it did not expect")
+            self.clients.drop_sessions("its writes may have been altered")
+        return askers
 
     def session_detached(self, session_id: int, reason: str) -> None:
         self.clients.session_detached(session_id, reason)

@@ -69,8 +69,9 @@ class Submitter:
         self._unsent.extendleft(reversed(self._sent))
         self._sent.clear()
 
-    def claim(self, origin: int) -> Iterator["Connection"] | None:
-        if origin != self.origin:
+    def claim(self, payload: bytes, start: int) -> Iterator["Connection"] | None:
+        """None unless what stands at `start` is the oldest submission that was sent."""
+        if not self._sent or not payload.startswith(self._sent[0].payload, start):
             return None
         submission = self._sent.popleft()
         self.pending_bytes -= len(submission.payload) - commands.SUBMISSION.size
