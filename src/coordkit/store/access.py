@@ -12,9 +12,11 @@ from coordkit.wire.jute import Reader, pack_acl, pack_id, pack_vector
 
 OPEN_ACL = pack_acl(OPEN_ACL_UNSAFE)
 SUPER = Id("super", "")
-MAX_ACL_BYTES = 1 << 20
+# Every member checks ACLs as it applies a write, so one must never take long. Both count `auth` filled in.
+MAX_ACL_ENTRIES = 256
+MAX_ACL_BYTES = 32 << 10
+_MAX_NETWORK_LENGTH = 64
 _PROVEN_SCHEMES = ("digest", "x509")  # the identities that an `auth` entry stands for
-_CACHED_BYTES = 4096
 
 
 def pack_identities(identities: Iterable[Id]) -> bytes:
@@ -26,13 +28,9 @@ def read_identities(identities: bytes) -> list[Id]:
     return reader.vector(reader.identity)
 
 
+@lru_cache(maxsize=1024)
 def permissions(acl: bytes, identities: bytes) -> int:
     """All that `acl` grants to `identities`."""
-    decide = _cached_permissions if len(acl) + len(identities) <= _CACHED_BYTES else _permissions
-    return decide(acl, identities)
-
-
-def _permissions(acl: bytes, identities: bytes) -> int:
     held = {ANYONE, *read_identities(identities)}
     if SUPER in held:
         return -1
@@ -49,9 +47,7 @@ def _permissions(acl: bytes, identities: bytes) -> int:
     return granted
 
 
-_cached_permissions = lru_cache(maxsize=1024)(_permissions)
-
-
+@lru_cache(maxsize=1024)
 def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
     # The pattern keeps out what only some versions of `ipaddress` accept: members must all agree.
     if re.fullmatch(r"[0-9A-Fa-f:.]+(/[0-9]{1,3})?", text):
@@ -67,7 +63,7 @@ def _is_valid(identity: Id) -> bool:
         case "digest":
             return identity.id.rstrip(":").count(":") == 1
         case "ip":
-            return _network(identity.id) is not None
+            return len(identity.id) <= _MAX_NETWORK_LENGTH and _network(identity.id) is not None
         case "x509":
             return "=" in identity.id
     return identity == ANYONE
@@ -77,22 +73,25 @@ def resolve(requested: bytes, identities: bytes) -> bytes:
     """The ACL to store for a requested one: checked, without repeats, and with `auth` filled in."""
     if requested == OPEN_ACL:
         return OPEN_ACL
-    proven = [identity for identity in read_identities(identities) if identity.scheme in _PROVEN_SCHEMES]
+    if len(requested) > MAX_ACL_BYTES:
+        raise Refusal(Code.INVALID_ACL)
     entries: list[ACL] = []
-    size = 0
     for entry in dict.fromkeys(Reader(requested).acl()):
-        if entry.id.scheme == "auth" and proven:
+        if entry.id.scheme == "auth" and (proven := _proven(identities)):
             entries += [ACL(entry.perms, identity) for identity in proven]
-            size += len(identities)
         elif _is_valid(entry.id):
             entries.append(entry)
         else:
             raise Refusal(Code.INVALID_ACL)
-        if size > MAX_ACL_BYTES:
+        if len(entries) > MAX_ACL_ENTRIES:
             raise Refusal(Code.INVALID_ACL)
-    if not entries:
+    if not entries or len(acl := pack_acl(entries)) > MAX_ACL_BYTES:
         raise Refusal(Code.INVALID_ACL)
-    return pack_acl(entries)
+    return acl
+
+
+def _proven(identities: bytes) -> list[Id]:
+    return [identity for identity in read_identities(identities) if identity.scheme in _PROVEN_SCHEMES]
 
 
 def without_digests(acl: bytes) -> bytes:

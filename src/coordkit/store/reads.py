@@ -8,7 +8,7 @@ from coordkit.model import Stat
 from coordkit.store import access
 from coordkit.store import watches as w
 from coordkit.store.refusal import Refusal
-from coordkit.store.tree import ADMIN, READ, ROOT, STAT_BYTES
+from coordkit.store.tree import ADMIN, READ, ROOT, STAT_BYTES, Tree
 from coordkit.store.watches import Watcher, Watches
 from coordkit.store.writes import failed_part
 from coordkit.wire.codes import Code, Event, Op, WatcherType, WatchMode
@@ -110,21 +110,27 @@ def who_am_i(watches: Watches, client: Client, reader: Reader) -> bytes:
     )
 
 
+def _read_part(tree: Tree, client: Client, opcode: int, reader: Reader) -> bytes:
+    if opcode not in (Op.GET_DATA, Op.GET_CHILDREN):
+        raise ProtocolError(f"opcode {opcode} cannot be part of a multiRead")
+    path, _ = reader.buffer() or ROOT, reader.boolean()  # ZooKeeper sets no watch from a multiRead
+    try:
+        node = tree.find(path, READ, client.identities)
+    except Refusal as refusal:
+        return failed_part(refusal.code)
+    body = node if opcode == Op.GET_DATA else pack_buffers(tree.children.get(path, ()))
+    return MULTI_HEADER.pack(opcode, False, Code.OK) + body
+
+
 def multi_read(watches: Watches, client: Client, reader: Reader) -> bytes:
     parts = []
     size = 0
-    while not (header := reader.unpack(MULTI_HEADER))[1]:
-        if header[0] not in (Op.GET_DATA, Op.GET_CHILDREN):
-            raise ProtocolError(f"opcode {header[0]} cannot be part of a multiRead")
-        try:
-            parts.append(
-                MULTI_HEADER.pack(header[0], False, Code.OK) + READS[header[0]](watches, client, reader)
-            )
-        except Refusal as refusal:
-            parts.append(failed_part(refusal.code))
-        size += len(parts[-1])
-        if size > MAX_MULTI_READ_BYTES:
-            raise Refusal(Code.BAD_ARGUMENTS)
+    with watches.tree.many_reads():
+        while not (header := reader.unpack(MULTI_HEADER))[1]:
+            parts.append(_read_part(watches.tree, client, header[0], reader))
+            size += len(parts[-1])
+            if size > MAX_MULTI_READ_BYTES:
+                raise Refusal(Code.BAD_ARGUMENTS)
     return b"".join(parts) + MULTI_END
 
 
@@ -170,25 +176,30 @@ def set_watches(watches: Watches, client: Client, reader: Reader) -> bytes:
     """Set a reconnecting client's watches again, firing at once those whose change it missed."""
     seen = reader.int64()
     data, absent, children = (reader.vector(reader.buffer) for _ in range(3))
-    for paths, kind, existed in (data, w.DATA, True), (absent, w.DATA, False), (children, w.CHILDREN, True):
-        for path in paths:
-            node = watches.tree.nodes.get(path)
-            if (event := _missed_event(node, kind, existed, seen)) is not None:
-                client.notify(w.event_frame(event, path))
-            else:
-                watches.add(kind, path, client)
+    lists = (data, w.DATA, True), (absent, w.DATA, False), (children, w.CHILDREN, True)
+    with watches.tree.many_reads():
+        for paths, kind, existed in lists:
+            for path in paths:
+                if (event := _missed_event(watches.tree, client, path, kind, existed, seen)) is not None:
+                    client.notify(w.event_frame(event, path))
+                else:
+                    watches.add(kind, path, client)
     return b""
 
 
-def _missed_event(node: bytes | None, kind: int, existed: bool, seen: int) -> int | None:
-    if node is None:
+def _missed_event(tree: Tree, client: Client, path: bytes, kind: int, existed: bool, seen: int) -> int | None:
+    if path not in tree.nodes:
         return Event.DELETED if existed else None
     if not existed:
         return Event.CREATED
-    stat = Stat._make(STAT.unpack_from(node, -STAT_BYTES))
-    if kind == w.DATA:
-        return Event.DATA_CHANGED if stat.mzxid > seen else None
-    return Event.CHILDREN_CHANGED if stat.pzxid > seen else None
+    event = Event.DATA_CHANGED if kind == w.DATA else Event.CHILDREN_CHANGED
+    try:
+        stat = Stat._make(STAT.unpack_from(tree.find(path, READ, client.identities), -STAT_BYTES))
+    except Refusal:
+        # Comparing would give away the node's zxids, and silence would lose a change for a client
+        # whose credentials are still on their way. So it is told to look again.
+        return event
+    return event if (stat.mzxid if kind == w.DATA else stat.pzxid) > seen else None
 
 
 def set_watches2(watches: Watches, client: Client, reader: Reader) -> bytes:

@@ -6,6 +6,8 @@ garbage collector has nothing to walk. Paths are UTF-8 bytes. What few nodes hav
 or an ACL other than the open one, is kept in tables of its own.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from struct import Struct
 from typing import NamedTuple, TypeVar
 
@@ -23,6 +25,7 @@ CONFIG = b"/zookeeper/config"
 RESERVED = frozenset({ROOT, b"/zookeeper", b"/zookeeper/quota", CONFIG})
 CONTAINER = 0  # as a lifetime; any other is a TTL in milliseconds
 MAX_CREATES = 2**31 - 1
+MAX_MULTI_ACL_BYTES = 4 << 20  # that one multi may store or be checked against, beyond its own size
 
 READ, WRITE, CREATE, DELETE, ADMIN = (
     int(Permissions[name]) for name in ("READ", "WRITE", "CREATE", "DELETE", "ADMIN")
@@ -88,6 +91,8 @@ class Tree:
         self.changes: list[Change] = []
         self.watched = False  # whether anyone wants `changes`
         self._undo: dict[bytes, tuple[bytes | None, bytes | None, int | None]] | None = None
+        self._granted_in_multi: dict[bytes, int] = {}  # by ACL
+        self._acl_allowance = 0
 
     def plant(self) -> None:
         """Add the nodes that a new ensemble starts with."""
@@ -96,14 +101,27 @@ class Tree:
         self.put(CONFIG, _fixed_node(0), pack_acl(READ_ACL_UNSAFE), None)
         self.put(b"/zookeeper/quota", _fixed_node(0), None, None)
 
+    def approximate_bytes(self) -> int:
+        """Of all paths and data."""
+        nodes = self.nodes
+        return sum(map(len, nodes)) + sum(map(len, nodes.values())) - (4 + STAT_BYTES) * len(nodes)
+
     def find(self, path: bytes, needed: int, identities: bytes) -> bytes:
         """The node, provided that `identities` hold one of the `needed` permissions on it."""
         node = self.nodes.get(path)
         if node is None:
             raise Refusal(Code.NO_NODE)
-        if path in self.acls and not permissions(self.acls[path], identities) & needed:
+        if path in self.acls and not self._granted(self.acls[path], identities) & needed:
             raise Refusal(Code.NO_AUTH)
         return node
+
+    def _granted(self, acl: bytes, identities: bytes) -> int:
+        if self._undo is None:
+            return permissions(acl, identities)
+        if acl not in self._granted_in_multi:
+            self._count_acl(acl)
+            self._granted_in_multi[acl] = permissions(acl, identities)
+        return self._granted_in_multi[acl]
 
     def put(self, path: bytes, node: bytes, acl: bytes | None, lifetime: int | None) -> None:
         """Enter a node in every table, without touching its parent's Stat."""
@@ -133,6 +151,7 @@ class Tree:
     ) -> bytes:
         """`data` is packed, here and in `set_data`. Returns the node."""
         if self._undo is not None:
+            self._count_acl(acl)
             self._remember(path)
         node = data + STAT.pack(zxid, zxid, time_ms, time_ms, 0, 0, 0, owner, len(data) - 4, 0, zxid)
         self.put(path, node, None if acl == OPEN_ACL else acl, lifetime)
@@ -185,10 +204,25 @@ class Tree:
             self.acls[path] = acl
         return node[-STAT_BYTES:]
 
-    # A multi is all or nothing.
+    # A multi is all or nothing, and comes from one caller.
 
-    def begin(self) -> None:
+    def begin(self, request_bytes: int) -> None:
         self._undo = {}
+        self._acl_allowance = MAX_MULTI_ACL_BYTES + request_bytes
+
+    @contextmanager
+    def many_reads(self) -> Iterator[None]:
+        """Bound the work on ACLs for one request, as in a multi."""
+        self.begin(0)
+        try:
+            yield
+        finally:
+            self.end(keep=True)
+
+    def _count_acl(self, acl: bytes) -> None:
+        self._acl_allowance -= len(acl)
+        if self._acl_allowance < 0:
+            raise Refusal(Code.BAD_ARGUMENTS)
 
     def _remember(self, path: bytes) -> None:
         assert self._undo is not None
@@ -197,6 +231,7 @@ class Tree:
 
     def end(self, *, keep: bool) -> None:
         undo, self._undo = self._undo, None
+        self._granted_in_multi.clear()
         if undo and not keep:
             self.changes.clear()
             for path, (node, acl, lifetime) in undo.items():

@@ -74,7 +74,7 @@ class Watches:
         self.tree.watched = self.count > 0
 
     def fire(self, zxid: int) -> None:
-        """Tell watchers of the tree's recent changes. Each hears of a change once."""
+        """Tell watchers of the tree's recent changes. Each that may read the node hears once."""
         changes, self.tree.changes = self.tree.changes, []
         for change in changes:
             if watchers := self._take_watchers(change):
@@ -91,13 +91,12 @@ class Watches:
         if tables[RECURSIVE] and event != Event.CHILDREN_CHANGED:
             for ancestor in self._ancestors(path):
                 found.update(tables[RECURSIVE].get(ancestor, ()))
-        if acl:
-            # A one-shot watch tells no more than the read that set it could; these go on telling.
-            found = {watcher: None for watcher in found if permissions(acl, watcher.identities) & READ}
         if event != Event.CHILDREN_CHANGED and path in tables[DATA]:
             self._take_once(DATA, path, found)
         if event in (Event.CHILDREN_CHANGED, Event.DELETED) and path in tables[CHILDREN]:
             self._take_once(CHILDREN, path, found)
+        if acl:
+            return {watcher: None for watcher in found if permissions(acl, watcher.identities) & READ}
         return found
 
     def _take_once(self, kind: int, path: bytes, found: dict[Watcher, None]) -> None:

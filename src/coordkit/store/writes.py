@@ -63,7 +63,7 @@ def _read_packed_data(reader: Reader) -> bytes:
     return pack_buffer(reader.nullable_buffer())
 
 
-def _lifetime(mode: int, ttl_ms: int, caller: Caller) -> int | None:
+def _ttl(mode: int, ttl_ms: int, caller: Caller) -> int | None:
     has_ttl = mode in (CreateMode.TTL, CreateMode.TTL_SEQUENTIAL)
     if has_ttl and not caller.may_use_ttl:
         raise Refusal(Code.UNIMPLEMENTED)
@@ -71,13 +71,15 @@ def _lifetime(mode: int, ttl_ms: int, caller: Caller) -> int | None:
         0 < ttl_ms <= MAX_TTL_MS if has_ttl else ttl_ms < 0
     ):
         raise Refusal(Code.BAD_ARGUMENTS)
-    return ttl_ms if has_ttl else t.CONTAINER if mode == CreateMode.CONTAINER else None
+    return ttl_ms if has_ttl else None
 
 
-def _create(tree: Tree, caller: Caller, reader: Reader, *, with_ttl: bool = False) -> tuple[bytes, bytes]:
+def _create(tree: Tree, caller: Caller, reader: Reader, opcode: int) -> tuple[bytes, bytes]:
     path, data, acl = reader.buffer(), _read_packed_data(reader), access.read_packed_acl(reader)
     mode = reader.int32()
-    lifetime = _lifetime(mode, reader.int64() if with_ttl else -1, caller)
+    lifetime = _ttl(mode, reader.int64() if opcode == Op.CREATE_TTL else -1, caller)
+    if tree is _NO_TREE:
+        raise Refusal(Code.RUNTIME_INCONSISTENCY)  # before the ACL, which may be much work
     parent_path = _parent_of(path)
     acl = access.resolve(acl, caller.identities)
     parent = tree.find(parent_path, t.CREATE, caller.identities)
@@ -91,21 +93,29 @@ def _create(tree: Tree, caller: Caller, reader: Reader, *, with_ttl: bool = Fals
         raise Refusal(Code.NODE_EXISTS)
     if t.owner_of(parent):
         raise Refusal(Code.NO_CHILDREN_FOR_EPHEMERALS)
-    owner = caller.session_id if mode in (CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL) else 0
+    owner = 0
+    if opcode == Op.CREATE_CONTAINER:  # ZooKeeper goes by the opcode here, whatever the flags say
+        lifetime = t.CONTAINER
+    elif mode in (CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL):
+        owner = caller.session_id
     node = tree.create(path, data, acl, owner, lifetime, caller.zxid, caller.time_ms)
     return pack_buffer(path), node[-STAT_BYTES:]
 
 
 def create(tree: Tree, caller: Caller, reader: Reader) -> bytes:
-    return _create(tree, caller, reader)[0]
+    return _create(tree, caller, reader, Op.CREATE)[0]
 
 
 def create2(tree: Tree, caller: Caller, reader: Reader) -> bytes:
-    return b"".join(_create(tree, caller, reader))
+    return b"".join(_create(tree, caller, reader, Op.CREATE2))
+
+
+def create_container(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    return b"".join(_create(tree, caller, reader, Op.CREATE_CONTAINER))
 
 
 def create_ttl(tree: Tree, caller: Caller, reader: Reader) -> bytes:
-    return b"".join(_create(tree, caller, reader, with_ttl=True))
+    return b"".join(_create(tree, caller, reader, Op.CREATE_TTL))
 
 
 def delete(tree: Tree, caller: Caller, reader: Reader) -> bytes:
@@ -168,7 +178,7 @@ def sync(tree: Tree, caller: Caller, reader: Reader) -> bytes:
 _PARTS: dict[int, tuple[Write, int]] = {  # with the opcode of the result
     Op.CREATE: (create, Op.CREATE),
     Op.CREATE2: (create2, Op.CREATE2),
-    Op.CREATE_CONTAINER: (create2, Op.CREATE2),
+    Op.CREATE_CONTAINER: (create_container, Op.CREATE2),
     Op.CREATE_TTL: (create_ttl, Op.CREATE2),
     Op.DELETE: (delete, Op.DELETE),
     Op.SET_DATA: (set_data, Op.SET_DATA),
@@ -180,15 +190,28 @@ def failed_part(code: int) -> bytes:
     return MULTI_HEADER.pack(Op.ERROR, False, code) + INT.pack(code)
 
 
+def _asks_for_container(reader: Reader) -> bool:
+    ahead = Reader(reader.data, reader.offset, reader.end)
+    ahead.buffer(), ahead.buffer(), access.read_packed_acl(ahead)
+    return ahead.int32() == CreateMode.CONTAINER
+
+
+def _part(opcode: int, reader: Reader) -> tuple[Write, int]:
+    if opcode not in _PARTS:
+        raise ProtocolError(f"opcode {opcode} cannot be part of a multi")
+    # Inside a multi, ZooKeeper goes by the flags too.
+    if opcode in (Op.CREATE, Op.CREATE2) and _asks_for_container(reader):
+        return _PARTS[Op.CREATE_CONTAINER]
+    return _PARTS[opcode]
+
+
 def multi(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     results: list[bytes] = []
     failed = keep = False
-    tree.begin()
+    tree.begin(reader.end - reader.offset)
     try:
         while not (header := reader.unpack(MULTI_HEADER))[1]:
-            if header[0] not in _PARTS:
-                raise ProtocolError(f"opcode {header[0]} cannot be part of a multi")
-            write, result_opcode = _PARTS[header[0]]
+            write, result_opcode = _part(header[0], reader)
             try:
                 # Each write reads its whole record first, so an empty tree serves to skip one.
                 result = write(_NO_TREE if failed else tree, caller, reader)

@@ -93,6 +93,7 @@ def _mntr(member: "Member", status: MemberStatus) -> str:
         "zk_znode_count": status.znodes,
         "zk_watch_count": status.watches,
         "zk_ephemerals_count": status.ephemerals,
+        "zk_approximate_data_size": member.machine.state.tree.approximate_bytes(),
         "zk_global_sessions": status.sessions,
         "zk_quorum_size": len(member.history.membership.voters),
     }
