@@ -1,0 +1,79 @@
+"""A pytest plugin for kazoo's own tests: it gives them three coordkit processes as their cluster."""
+
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import ProcessEnsemble
+
+LEFT_OUT = {
+    "TestSSLClient",
+    "test_no_super_auth",  # asks for a member at a fixed port, which a faulty server would dial
+}
+CONFIG = (
+    "readonlymode.enabled=true",
+    "reconfigEnabled=true",
+    # The super user that kazoo's harness gives to Java as a property.
+    "DigestAuthenticationProvider.superDigest=super:D/InIHSb7yEEbrWz8b9l71RjZJU=",
+)
+
+
+class Server:
+    def __init__(self, ensemble, member):
+        self._ensemble, self._member = ensemble, member
+        self.address = ensemble.host(member)
+
+    @property
+    def running(self):
+        return self._member in self._ensemble.running
+
+    def run(self):
+        if not self.running:
+            self._ensemble.start(self._member)
+
+    def stop(self):
+        assert self._ensemble.terminate(self._member) == 0
+
+
+class Cluster(list):
+    """Stands in for kazoo.testing.common.ZookeeperCluster."""
+
+    def __init__(self, ensemble):
+        super().__init__(Server(ensemble, member) for member in ensemble.ids)
+        self._ensemble = ensemble
+
+    def start(self):
+        self._ensemble.start(*(m for m in self._ensemble.ids if m not in self._ensemble.running))
+
+    def terminate(self):
+        """kazoo calls this after every class. Each test has its own chroot, so the members stay up."""
+
+    def get_logs(self):
+        return self._ensemble.logs().splitlines()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster-dir", type=Path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    ensemble = ProcessEnsemble(config.getoption("cluster_dir"), 3, config=CONFIG)
+    config.add_cleanup(ensemble.close)
+    common = sys.modules["kazoo.testing.common"] = types.ModuleType("kazoo.testing.common")
+    common.ZookeeperCluster = lambda **java_settings: Cluster(ensemble)
+
+
+def pytest_collection_modifyitems(items):
+    """Keep the tests that use the cluster. Some of the others dial or resolve fixed addresses."""
+    from kazoo.testing import KazooTestHarness
+
+    items[:] = [
+        item
+        for item in items
+        if item.cls
+        and issubclass(item.cls, KazooTestHarness)
+        and not {item.cls.__name__, item.name} & LEFT_OUT
+    ]

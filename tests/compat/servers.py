@@ -1,0 +1,33 @@
+"""coordkit and ZooKeeper with the same settings."""
+
+import time
+
+from tests.compat.raw import digest
+from tests.support.java import JavaEnsemble
+from tests.support.processes import ProcessEnsemble
+
+SUPER = "super:secret"
+_SETTINGS = {"extendedTypesEnabled": "true", "DigestAuthenticationProvider.superDigest": digest(SUPER)}
+_REAP_INTERVAL = "znode.container.checkIntervalMs"
+
+
+def open_coordkit(directory, size=1, *, reap_ms=20, config=()):
+    lines = [f"{key}={value}" for key, value in (_SETTINGS | {_REAP_INTERVAL: reap_ms}).items()]
+    return ProcessEnsemble(directory, size, config=[*lines, "reconfigEnabled=true", *config])
+
+
+def open_zookeeper(directory, *, reap_ms=20):
+    """Standalone, since a member of a 3.8.0 ensemble may sit on a reply until the next request."""
+    properties = {f"zookeeper.{key}": value for key, value in _SETTINGS.items()} | {
+        _REAP_INTERVAL: reap_ms,
+        "zookeeper.authProvider.x509": "org.apache.zookeeper.server.auth.X509AuthenticationProvider",
+    }
+    return JavaEnsemble(directory, config=["forceSync=no"], properties=properties)
+
+
+def eventually(condition, timeout=20):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.01)
+    return result
