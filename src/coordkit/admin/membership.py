@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import anyio
 
-from coordkit.admin.refusals import explained
+from coordkit.admin.refusals import RESYNC_SECONDS, explained
 from coordkit.client.operations import Operations
 from coordkit.errors import (
     BadArgumentsError,
@@ -86,7 +86,7 @@ def _check_known(servers: _Servers, ids: tuple[int, ...]) -> None:
 async def _reconfigure(zk: Operations, change: Callable[[_Servers], _Servers], timeout: float) -> Members:
     """Compare and set, so that neither a lost reply nor another operator makes it act twice."""
     with anyio.move_on_after(timeout):
-        wanted = None
+        wanted, started = None, anyio.current_time()
         while True:
             current = await members(zk)
             if format_servers(current.servers) != wanted:
@@ -96,8 +96,12 @@ async def _reconfigure(zk: Operations, change: Callable[[_Servers], _Servers], t
                 return current
             try:
                 return await _replace(zk, current, servers)
+            except NewConfigNoQuorumError:
+                if anyio.current_time() > started + RESYNC_SECONDS:
+                    raise
             except (BadVersionError, OutcomeUnknownError, ReconfigInProcessError):
-                await anyio.sleep(RETRY_SECONDS)
+                pass
+            await anyio.sleep(RETRY_SECONDS)
     raise OperationTimeoutError(None, f"the change took more than {timeout:g} s, and may yet take effect")
 
 

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from coordkit.errors import NoAuthError, UnimplementedError
 
+# A new leader serves before every follower has rejoined, so "not in sync" is believed only after this long.
+RESYNC_SECONDS = 0.5
+
 
 @contextlib.contextmanager
 def explained(task: str) -> Iterator[None]:

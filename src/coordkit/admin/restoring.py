@@ -74,10 +74,10 @@ def recover(
 
 
 def fresh_epoch(stored: Stored, above_token: int, now: float) -> int:
-    if (behind := stored.state.time_ms / 1000 - now) > CLOCK_SKEW_SECONDS:
+    if (behind := stored.state.time_ms / 1000 - now) > CLOCK_SKEW_SECONDS and not above_token:
         raise ConfigurationError(
             f"this machine's clock is {behind:.0f} s behind the last stored write; "
-            "set it right, since fencing tokens after a restore depend on it"
+            "set it right, since new fencing tokens depend on it, or give the highest one (--above-token)"
         )
     epoch = max(math.ceil(now) - CLOCK_ORIGIN, max(stored.epoch, epoch_of(above_token)) + EPOCH_MARGIN)
     if epoch > MAX_EPOCH:

@@ -21,9 +21,11 @@ from coordkit.server import security
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.links import Effects
 from coordkit.server.core.member import Member
+from coordkit.server.core.peer_links import PeerLink
 from coordkit.server.core.settings import Settings
 from coordkit.server.disk_worker import DiskWorker
 from coordkit.server.member_log import MemberLog, logger
+from coordkit.server.peer_names import PeerNames, names_in
 from coordkit.server.reactor import Reactor
 from coordkit.server.restore_marker import refuse_if_marked
 from coordkit.server.sockets import Listener, SocketLink, resolve
@@ -48,6 +50,7 @@ class Driver:
         self._log = MemberLog(config.id)
         self._on_report = on_report  # called after each change of role, among other times
         self._peer_tls = security.peer_contexts(config)
+        self._peer_names = PeerNames()
         self._client_tls = security.client_context(config)
         self._links: dict[int, SocketLink] = {}
         self._client_listeners: list[Listener] = []
@@ -118,6 +121,13 @@ class Driver:
     async def run(self) -> None:
         """Returns after `stop`. Raises MemberFailedError if the member cannot go on."""
         failure: Exception | None = None
+        history = self.member.history
+        logger.info(
+            "member %d: LOOKING: started in epoch %d at zxid %#x",
+            self.config.id,
+            history.current_epoch,
+            history.last_zxid,
+        )
         async with trio.open_nursery() as self._nursery:
             try:
                 await self.reactor.run(self)
@@ -172,6 +182,9 @@ class Driver:
             member.step()
         open_links = len(self._links)
         self._carry_out(effects := member.take_effects())
+        if member.history.committed_membership is not self._log.membership:
+            self._log.note_membership(member, self._now)
+            self._on_report()
         if not member.peer.role.serving:
             self._log.explain_outage(member, self._now)
         # A send that failed has just told the member of a closed link.
@@ -212,8 +225,22 @@ class Driver:
     def _on_tls(self, remote: Address, link: int, outcome: TlsLayer | ssl.SSLError) -> None:
         if isinstance(outcome, ssl.SSLError):
             self.member.complain(f"TLS with {remote.host} failed: {outcome}")
+        elif isinstance(self.member.links.open.get(link), PeerLink):
+            if outcome.session.server_side and self._peer_tls and self._peer_tls[1].check_hostname:
+                self._check_peer_name(link, remote.host, outcome.session)
         elif subject := security.x509_identity(outcome.session):
             self.member.identify(link, Id("x509", subject))
+
+    def _check_peer_name(self, link: int, source: str, session: ssl.SSLObject) -> None:
+        names = names_in(session.getpeercert() or {})
+        servers = *self.config.peers.values(), *self.member.history.membership.servers.values()
+        if not self._peer_names.admits(names, source, (server.address.host for server in servers)):
+            self.member.complain(
+                f"refused a peer from {source}: its certificate is for {list(names)}, which is no member's "
+                "host; it can join once one of those is found to be its address"
+            )
+            self.member.closed(link, "its certificate is for another host")
+            self._nursery.start_soon(self._peer_names.look_up, names, source)
 
     def _accept_client(
         self, connection: socket.socket, remote: Address, context: ssl.SSLContext | None = None

@@ -4,6 +4,7 @@ import logging
 
 from coordkit.server.core.member import Member
 from coordkit.server.core.status import problem_of
+from coordkit.zab.membership import Membership
 
 logger = logging.getLogger("coordkit.server")
 
@@ -17,6 +18,8 @@ class MemberLog:
         self._member_id = member_id
         self._warned: dict[str, tuple[float, int]] = {}  # when each was last logged, and the repeats since
         self._explain_at: float | None = None
+        self._members = ""
+        self.membership: Membership | None = None  # the last one noted
 
     def write(self, text: str, warning: bool, now: float) -> None:
         if warning:
@@ -31,6 +34,17 @@ class MemberLog:
         if not text.isprintable():  # parts of it come from peers and clients
             text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
         logger.log(logging.WARNING if warning else logging.INFO, "member %d: %s", self._member_id, text)
+
+    def note_membership(self, member: Member, now: float) -> None:
+        """This is also how a member changes between OBSERVING and FOLLOWING."""
+        self.membership = membership = member.history.committed_membership
+        observers = sorted(membership.servers.keys() - membership.voters)
+        members = f"the voters are {sorted(membership.voters)}"
+        members += f", the observers {observers}" if observers else ""
+        members += "" if self._member_id in membership.servers else ", and this member is not one of them"
+        if membership.ensemble_id and not membership.is_joint and members != self._members:
+            self._members, role = members, member.peer.role
+            self.write(f"{role.state.name}: {members}" if role.serving else members, False, now)
 
     def explain_outage(self, member: Member, now: float) -> None:
         """Call this on every turn in which the member does not serve."""
