@@ -137,11 +137,17 @@ class SocketLink:
                 tasks.start_soon(self._drain)
                 await self._loop.on_readable(self._socket, read)
                 tasks.cancel_scope.cancel()
-        finally:
-            with self._lock:
-                self._socket.close()
+        except BaseException:
+            self._close()
+            raise
+        # After the driver has heard, so that a member that sees the close knows that no write will follow.
+        self._loop.soon(self._close)
         if self._failure is not None:
             raise self._failure
+
+    def _close(self) -> None:
+        with self._lock:
+            self._socket.close()
 
     def _decrypt(self, tls: TlsLayer, data: bytes) -> bytes:
         with self._lock:
