@@ -13,6 +13,7 @@ from coordkit.embed.background import running
 from coordkit.embed.loopback import LoopbackStage
 from coordkit.embed.promise import Promise
 from coordkit.embed.stage import Stage, plan
+from coordkit.embed.taps import ClientId
 from coordkit.errors import CancelledError, ConfigurationError, MemberFailedError
 from coordkit.server.core.status import MemberStatus
 from coordkit.testing.network import Node
@@ -26,7 +27,7 @@ class AnyClient(Protocol):
     """Ours, async or blocking, or kazoo's."""
 
     @property
-    def client_id(self) -> tuple[int, bytes] | None: ...
+    def client_id(self) -> ClientId | None: ...
 
 
 Party: TypeAlias = int | AnyClient
@@ -101,16 +102,16 @@ class Ensemble(EnsembleView):
 
         await self._ask(done, "the ensemble has not settled")
 
-    async def _session_of(self, client: AnyClient) -> int:
+    async def _session_of(self, client: AnyClient) -> ClientId:
         if not hasattr(client, "client_id"):
             raise TypeError(f"expected a coordkit or kazoo client, not {type(client).__name__}")
         stage = self._stage
 
-        def session() -> int | None:
+        def session() -> ClientId | None:
             if client_id := client.client_id:  # kazoo's is None while it is disconnected
-                if client_id[0] not in stage.board.names:
+                if client_id not in stage.board.names:
                     raise ConfigurationError(f"session {client_id[0]:#x} is not one of this ensemble's")
-                stage.known_sessions[id(client)] = client, client_id[0]
+                stage.known_sessions[id(client)] = client, client_id
             _, known = stage.known_sessions.get(id(client), (None, None))
             return None if known in stage.board.expired else known
 
@@ -225,14 +226,14 @@ class Ensemble(EnsembleView):
             if (leader := stage.leader()) is None:
                 return None
             member = world.member(leader)
-            if session not in member.machine.state.sessions:
+            if session[0] not in member.machine.state.sessions:
                 return stage.is_quiet() or None
             if member.peer.role not in asked:
                 asked.append(member.peer.role)
-                world.record(name, f"session {session:#x} is made to expire")
+                world.record(name, f"session {session[0]:#x} is made to expire")
                 if (name, leader) not in world.network.blocked:
                     stage.board.expect_reaction(session)
-                world.processes[leader].call(partial(member.expire_session, session))
+                world.processes[leader].call(partial(member.expire_session, session[0]))
             return None
 
         await self._ask(expired, "no leader has expired the session")

@@ -17,7 +17,7 @@ from coordkit.disk.files import locked_directories
 from coordkit.disk.memory import MemoryDirectory
 from coordkit.embed.background import Background, logger
 from coordkit.embed.promise import Promise
-from coordkit.embed.taps import Switchboard
+from coordkit.embed.taps import ClientId, Switchboard
 from coordkit.errors import ConfigurationError, OperationTimeoutError, StartupError
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.rules import MAX_MEMBERS
@@ -26,6 +26,7 @@ from coordkit.store.tree import RESERVED, STAT_BYTES, Tree, owner_of
 from coordkit.testing.disk import Disk
 from coordkit.testing.scheduler import Timer
 from coordkit.testing.world import Happening, World, server_for
+from coordkit.zab.membership import format_servers
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ class Stage(Background):
         self.world.random_bytes = os.urandom
         self.world.on_event = _log
         self.board = Switchboard(self.world)
-        self.known_sessions: dict[int, tuple[object, int]] = {}  # by the id() of a client, which is kept
+        self.known_sessions: dict[int, tuple[object, ClientId]] = {}  # by the id() of a client, which is kept
         self._questions: dict[Promise[Any], tuple[Callable[[], Any], Timer]] = {}
         self._last_tree: Tree | None = None
 
@@ -95,7 +96,7 @@ class Stage(Background):
         if process.failure:
             raise StartupError(f"the data directory {data_dir} cannot be used: {process.failure}")
         found, asked = self.world.member(member).history.membership.servers, process.settings.servers
-        if found != asked:
+        if format_servers(found) != format_servers(asked):
             observers = sum(server.observer for server in found.values())
             raise ConfigurationError(
                 f"data_dir: {data_dir} holds another ensemble, "
@@ -173,12 +174,13 @@ class Stage(Background):
         lines = ["Recent events:", *map(str, list(self.world.events)[-REPORTED_EVENTS:]), "", "Tree:"]
         if (tree := self._freshest_tree()) is None:
             return "\n".join([*lines, "  no member is running"])
+        owners = {session: name for (session, _), name in self.board.names.items()}
         paths = tree.nodes.keys() - RESERVED
         for path in heapq.nsmallest(REPORTED_NODES, paths, key=lambda path: path.split(b"/")):
             node = tree.nodes[path]
             data, owner = node[4:-STAT_BYTES], owner_of(node)
             shown = f" = {data[:REPORTED_BYTES]!r}{'...' * (len(data) > REPORTED_BYTES)}" if data else ""
-            held = f" (ephemeral: {self.board.names.get(owner, hex(owner))})" if owner else ""
+            held = f" (ephemeral: {owners.get(owner, hex(owner))})" if owner else ""
             lines.append(f"  {path.decode(errors='replace')!r}{shown}{held}")
         if len(paths) > REPORTED_NODES:
             lines.append(f"  and {len(paths) - REPORTED_NODES} more")

@@ -4,7 +4,7 @@ A client is known by its session, so any ZooKeeper client can be isolated or los
 connections of one session are one node of the World's network.
 """
 
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from coordkit.errors import ProtocolError
 from coordkit.testing.network import SOCKET_BUFFER_BYTES, End
@@ -13,6 +13,8 @@ from coordkit.testing.world import World
 from coordkit.wire.codes import Op
 from coordkit.wire.handshake import ConnectReply, ConnectRequest
 from coordkit.wire.jute import INT, MULTI_END, MULTI_HEADER, REPLY_HEADER, REQUEST_HEADER
+
+ClientId: TypeAlias = tuple[int, bytes]  # a session's id, which another ensemble may use too, and password
 
 NOTICE_SECONDS = 1.0
 _MAX_HELLO_BYTES = 1024
@@ -38,18 +40,18 @@ class Switchboard:
 
     def __init__(self, world: World) -> None:
         self.world = world
-        self.names: dict[int, str] = {}  # by session
-        self.expired: set[int] = set()  # sessions whose clients have been told so
-        self.losing_a_reply: set[int] = set()
+        self.names: dict[ClientId, str] = {}
+        self.expired: set[ClientId] = set()  # sessions whose clients have been told so
+        self.losing_a_reply: set[ClientId] = set()
         self.unnoticed: dict[object, Timer] = {}  # what has been done to clients, until they react
         self._newcomers = 0
 
-    def name_for(self, session: int) -> str:
+    def name_for(self, session: ClientId) -> str:
         if session in self.names:
             return self.names[session]
         self._newcomers += 1
         name = f"client {self._newcomers}"
-        if session:
+        if session[0]:
             self.names[session] = name
         return name
 
@@ -72,7 +74,7 @@ class Tap:
         self._unread = bytearray()
         self._framed = False  # whether this is the client protocol, and not a four-letter word or junk
         self._greeted = self._told_of_expiry = False
-        self._session = 0
+        self._session: ClientId = 0, b""
         self._doomed_xid: int | None = None
 
     # From the client
@@ -100,7 +102,8 @@ class Tap:
             return
         try:
             if 4 < end <= _MAX_HELLO_BYTES:
-                self._session, self._framed = ConnectRequest.parse(bytes(unread[4:end])).session_id, True
+                hello = ConnectRequest.parse(bytes(unread[4:end]))
+                self._session, self._framed = (hello.session_id, hello.password), True
                 del unread[:end]
         except ProtocolError:
             pass  # the member will say so
@@ -159,11 +162,11 @@ class Tap:
         self._told_of_expiry = reply.timeout_ms <= 0
         if self._told_of_expiry:
             self._board.expired.add(self._session)
-            self._board.world.record(end.node, f"learns that session {self._session:#x} has expired")
+            self._board.world.record(end.node, f"learns that session {self._session[0]:#x} has expired")
         else:
-            self._session = reply.session_id
+            self._session = reply.session_id, reply.password
             self._board.names[self._session] = str(end.node)
-            self._board.world.record(end.node, f"session {self._session:#x} is on member {self._member}")
+            self._board.world.record(end.node, f"session {self._session[0]:#x} is on member {self._member}")
 
     def closed(self, end: End, reason: str) -> None:
         if self._greeted:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import trio
+from trio.testing import MockClock
 
 from coordkit.address import Address
 from coordkit.client.driver import plain_task_group
@@ -18,6 +19,20 @@ from coordkit.server.core.settings import Settings
 
 # Without it a loop of requests would take no time, and no timeout around it would ever pass.
 ROUND_TRIP_SECONDS = 0.001
+MAX_LEAP_SECONDS = 60.0
+
+
+class _OtherTasks(trio.abc.Instrument):
+    """Notices any sign of life in a task other than the one that made it."""
+
+    def __init__(self) -> None:
+        self.stirred = False
+        self._own = trio.lowlevel.current_task()
+
+    def task_scheduled(self, task: trio.lowlevel.Task) -> None:
+        self.stirred = self.stirred or task is not self._own
+
+    before_task_step = task_scheduled
 
 
 class _Inbox:
@@ -91,18 +106,38 @@ class VirtualStage(Stage):
             now = max(trio.current_time() - self._zero + 1e-9, self.world.scheduler.now)
             self.advance(now)
             function()
-            self.advance(now)
+            self.advance(self.world.scheduler.now)
             self._alarm.deadline = self.world.next_time() + self._zero
         except Exception as error:
             self.stop(error)
 
     async def run(self) -> None:
         """Shielded, so that clients can still end their sessions when the block is cancelled."""
-        while not self.stopped.done:
-            with self._alarm:
-                await trio.sleep_forever()
-            self._alarm = trio.CancelScope(shield=True)
-            self.soon(lambda: None)
+        clock, others = trio.lowlevel.current_clock(), _OtherTasks()
+        trio.lowlevel.add_instrument(others)
+        try:
+            while not self.stopped.done:
+                others.stirred = False
+                with self._alarm:
+                    await trio.sleep_forever()
+                self._alarm = trio.CancelScope(shield=True)
+                self.soon(lambda: None)
+                if isinstance(clock, MockClock) and clock.autojump_threshold == clock.rate == 0:
+                    self.soon(partial(self._run_ahead, clock, others))
+        finally:
+            trio.lowlevel.remove_instrument(others)
+
+    def _run_ahead(self, clock: MockClock, others: _OtherTasks) -> None:
+        """While only members are busy, Trio would jump from one heartbeat to the next. This is quicker."""
+        statistics = trio.lowlevel.current_statistics()
+        if others.stirred or statistics.run_sync_soon_queue_size or self._questions:
+            return
+        scheduler = self.world.scheduler
+        start = scheduler.now
+        end = start + min(statistics.seconds_to_next_deadline, MAX_LEAP_SECONDS) - 1e-6
+        while not others.stirred and (due := scheduler.next_time()) < end:
+            scheduler.advance_to(due)
+        clock.jump(scheduler.now - start)
 
     def stop(self, error: Exception | None = None) -> None:
         if not self.stopped.done:
