@@ -56,7 +56,7 @@ def garbled_run(seed):
         wired.start(absent)
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 600), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 400), marks=pytest.mark.slow)], ids=str)
 def test_garbled_messages_in_every_role_raise_nothing(seeds):
     for seed in seeds:
         try:

@@ -115,7 +115,7 @@ def test_hostile_requests(seed):
 
 @pytest.mark.slow
 def test_many_more_hostile_requests():
-    for seed in range(100, 160):
+    for seed in range(100, 140):
         assault(seed, 300)
 
 

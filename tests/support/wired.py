@@ -78,7 +78,8 @@ class Wired:
     def settle(self):
         for _ in range(2000):
             self.now += 1e-5
-            if not any([self.turn(member) for member in list(self.members)]):
+            busy = [self.turn(member) for member in list(self.members)]
+            if not any(busy):
                 return
         raise AssertionError("the members never come to rest")
 

@@ -18,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 _PathLike: TypeAlias = str | os.PathLike[str]
 _DEFAULT = Settings(id=0, servers={})
 _MAY_BE_ZERO = {"id", "snapshots_kept", "max_connections_per_host", "log_cache_bytes"}
+_MAX_REQUEST_BYTES = 64 << 20  # with its batch, it must fit in one message between members
 _MAX_SESSION_SECONDS = (2**31 - 1) / 1000  # the handshake carries 32 bits of milliseconds
 
 
@@ -148,6 +149,10 @@ class MemberConfig:
         self._check_security()
         if self.min_session_timeout > self.max_session_timeout:
             raise ConfigurationError("min_session_timeout: it is above max_session_timeout")
+        if self.max_request_bytes > _MAX_REQUEST_BYTES:
+            raise ConfigurationError(f"max_request_bytes: the limit is {_MAX_REQUEST_BYTES}")
+        if self.max_buffered_bytes < 2 * self.max_request_bytes:
+            raise ConfigurationError("max_buffered_bytes: it must be at least twice max_request_bytes")
         if self.max_session_timeout > _MAX_SESSION_SECONDS:
             raise ConfigurationError(f"max_session_timeout: the limit is {_MAX_SESSION_SECONDS} seconds")
 
