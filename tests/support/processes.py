@@ -100,7 +100,7 @@ class ProcessEnsemble:
         self.ids.append(member)
         self.ports[member], self.peer_ports[member] = self.free_port(), self.free_port()
         peer, kind = self.peer_ports[member], "observer" if observer else "participant"
-        self.server_lines[member] = f"server.{member}=127.0.0.1:{peer}:{peer}:{kind};{self.host(member)}"
+        self.server_lines[member] = f"server.{member}=127.0.0.1:{peer}:0:{kind};{self.host(member)}"
         return member
 
     def configure(self, member, config=()):

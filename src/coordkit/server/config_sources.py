@@ -59,7 +59,7 @@ def _server_text(server: Server) -> str:
     # str(server) would make up an election port.
     if server.election_port is not None:
         return str(server)
-    return str(server).replace(f"{server.address}:{server.address.port}", str(server.address), 1)
+    return str(server._replace(election_port=0)).replace(f"{server.address}:0", str(server.address), 1)
 
 
 def unstructure(config: "MemberConfig") -> dict[str, Any]:
