@@ -61,7 +61,7 @@ class ProcessEnsemble:
     An exception that leaves the block carries the end of each member's log.
     """
 
-    def __init__(self, directory, size=3, *, observers=0, config=(), autostart=True):
+    def __init__(self, directory, size=3, *, observers=0, config=(), autostart=True, module="coordkit"):
         self.directory = Path(directory)
         self.ids = []
         self.ports = {}
@@ -69,6 +69,7 @@ class ProcessEnsemble:
         self.server_lines = {}
         self._config = config
         self._autostart = autostart
+        self._module = module
         self._processes = {}
         self._paused = set()
         self._reservations = PortReservations()
@@ -155,7 +156,7 @@ class ProcessEnsemble:
     def start(self, *members, wait=True):
         for member in members:
             assert member not in self._processes, f"member {member} is already running"
-            command = [sys.executable, "-m", "coordkit", "serve", str(self.config_file(member))]
+            command = [sys.executable, "-m", self._module, "serve", str(self.config_file(member))]
             with self.log_file(member).open("ab") as log:
                 self._processes[member] = subprocess.Popen(
                     command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
