@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import resource
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 from kazoo.client import KazooClient
@@ -159,3 +162,19 @@ def test_a_paused_member_reports_the_stall_and_expires_nobody_for_it(serve, conn
     ensemble.resume(1)
     raw.eventually(lambda: "was stalled for" in ensemble.log(1), "the warning")
     client.call(raw.set_data("/mine", b"still"))
+
+
+def test_large_values_and_a_snapshot_cross_tls_links_between_members(serve, connect, tmp_path):
+    subprocess.run([sys.executable, "-m", "coordkit", "keygen", tmp_path / "key.pem"], check=True)
+    ensemble = serve(3, f"coordkit.keyFile={tmp_path / 'key.pem'}", "coordkit.logCacheBytes=1")
+    leader = ensemble.leader()
+    absent, other = (member for member in ensemble.ids if member != leader)
+    ensemble.kill(absent)
+    values = {f"/{number}": Random(number).randbytes(1_000_000) for number in range(12)}
+    client = connect(ensemble.ports[other])
+    for path, value in values.items():
+        client.call(raw.create(path, value))
+    ensemble.start(absent)
+    client = connect(ensemble.ports[absent])
+    assert all(raw.data_of(client.call(raw.get(path))) == value for path, value in values.items())
+    assert "synced by SNAP" in ensemble.log(absent)

@@ -11,7 +11,13 @@ from trio import current_time as now
 from trio.to_thread import run_sync
 
 import coordkit
-from coordkit.errors import BadVersionError, ConnectionLoss, LockLostError, ZookeeperError
+from coordkit.errors import (
+    BadVersionError,
+    ConnectionLoss,
+    LockLostError,
+    OutcomeUnknownError,
+    ZookeeperError,
+)
 from coordkit.testing.linearizability import Action, Operation, Outcome, Tenure, check_history, check_lock
 from tests.server.fault_network import Network
 from tests.support.processes import ProcessEnsemble
@@ -19,8 +25,10 @@ from tests.support.processes import ProcessEnsemble
 REGISTERS = ["/r0", "/r1", "/r2"]
 USERS = ["a", "b", "c", "d"]
 CONTENDERS = ["x", "y", "z"]
-FAULTS = ["kill leader", "kill any", "kill all", "pause leader", "pause any", "isolate leader", "deafen leader",
-          "mute leader", "strand holder", "isolate holder", "reset links"]  # fmt: skip
+FAULTS = [
+    "kill leader", "kill any", "kill all", "pause leader", "pause any", "isolate leader", "deafen leader",
+    "mute leader", "strand holder", "isolate holder", "reset links",
+]  # fmt: skip
 SESSION_SECONDS = 1.5
 
 
@@ -95,14 +103,15 @@ class Run:
                     moment = now()
                     held.check()
                     assured_until = moment
-                    with trio.move_on_after(0.02):
+                    with trio.move_on_after(0.02), contextlib.suppress(OutcomeUnknownError, ConnectionLoss):
                         self.fenced.append(((await zk.set("/fenced", b"", guard=held)).version, held.token))
                     await trio.sleep(0.005)
                 self.holder = None
         except LockLostError:
             self.losses += 1
-            self.holder = None if self.holder == name else self.holder
         finally:
+            if self.holder == name:
+                self.holder = None
             if assured_until:
                 self.tenures.append(Tenure(name, start, assured_until, held.token))
 

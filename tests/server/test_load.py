@@ -162,3 +162,30 @@ def test_connections_are_limited_in_all_and_for_each_host():
         assert [client.greeted for client in clients] == [True] * 3 + [False] * 2
         clients[0].call(raw.request(Op.CLOSE_SESSION))
         assert wired.client().greeted
+
+
+def test_a_write_goes_on_when_the_log_congests_and_clears_within_one_turn():
+    wired = Wired(5).elect()
+    writers = [wired.client(1) for _ in range(18)]
+    writers[0].call(raw.create("/a"))
+    for writer in writers[:16]:
+        writer.put(raw.set_data("/a", bytes(MB)))
+        wired.turn(1)
+    for writer in writers[16:]:
+        writer.put(raw.set_data("/a", bytes(MB)))
+    for member in (5, 2, 3, 5):  # which commit some, and tell member 1 before its turn ends
+        wired.turn(member)
+    wired.settle()
+    assert [len(writer.replies()) for writer in writers] == [1] * 18
+
+
+def test_reads_that_can_neither_wait_nor_fit_close_the_connection():
+    wired = Wired().elect()
+    client, other = wired.client(), wired.client()
+    client.call(raw.create("/a"))
+    other.put(raw.set_data("/a", bytes(MB)))
+    client.send(raw.create("/b") + raw.get("/a") * 1000 + raw.create("/c"))
+    assert client.closed
+    assert len(wired.output[client.end]) < connection.MAX_OUTPUT_BYTES + 2 * MB
+    assert len(other.replies()) == 1
+    other.call(raw.get("/c"))

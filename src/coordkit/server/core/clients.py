@@ -63,7 +63,7 @@ class Clients:
         self._per_host: Counter[str] = Counter()
         self._unattached: dict[Connection, None] = {}
         self._held: dict[Connection, None] = {}  # handshakes that wait for a leader
-        self._was_congested = False
+        self.was_congested = False  # so that stalled writes are resumed when it no longer is
 
     def accept(self, address: Address) -> int:
         connection, settings, host = Connection(self, address), self.settings, address.host
@@ -194,20 +194,20 @@ class Clients:
 
     def step(self) -> None:
         if self.congested:
-            self._was_congested = True
-        elif self._was_congested:
-            self._was_congested = False
+            self.was_congested = True
+        elif self.was_congested:
+            self.was_congested = False
             self.resumable.update(self.stalled)
         if self.resumable:
             for _ in range(len(self.resumable)):
                 if self.resumable and self.links.turn_load < 2 * TURN_LOAD_BYTES:
                     self.resumable.popitem(last=False)[0].resume()
-            self._was_congested = self._was_congested or self.congested
+            self.was_congested = self.was_congested or self.congested
 
     @property
     def has_work(self) -> bool:
         return bool(self.resumable or self.links.effects.closes) or (
-            self._was_congested and not self.congested
+            self.was_congested and not self.congested
         )
 
     def on_timer(self) -> None:

@@ -48,6 +48,7 @@ _SEARCHES = {
 }
 _LAST_FOR_NOW = frozenset({Op.CLOSE_SESSION, Op.RECONFIG})
 _GOODBYE = event_frame(Event.NONE, b"", state=KeeperState.DISCONNECTED)
+_TOO_MUCH_OUTPUT = f"it has more than {MAX_OUTPUT_BYTES} bytes of replies and events to read"
 _PATH_LENGTH = Struct(">12xi")
 
 
@@ -212,7 +213,7 @@ class Connection(Link):
                     offset = end
                     break
             elif opcode in LOGGED_OPCODES and not self.read_only:
-                self.awaits_log = True
+                self.awaits_log = clients.was_congested = True
                 count -= 1
                 break
             elif opcode == Op.AUTH:
@@ -267,11 +268,13 @@ class Connection(Link):
         largest = 0
         for item in reversed(self._queue):
             if isinstance(item, tuple):
-                largest = max(largest, self._largest_write)
+                if self._largest_write > largest:
+                    largest = self._largest_write
                 break
-            largest = max(largest, item - REQUEST_OVERHEAD_BYTES)
+            if item > largest:
+                largest = item
         self._largest_write = largest
-        return largest
+        return largest - REQUEST_OVERHEAD_BYTES
 
     def _run_queued_reads(self) -> bool:
         """False if some are left for later. Those that come before a write cannot be."""
@@ -287,10 +290,15 @@ class Connection(Link):
             queue.popleft()
             self._reserved -= waiting[0]
             self._queued_read_bytes -= len(waiting[3]) + REQUEST_OVERHEAD_BYTES
-            links.turn_load += self._read(waiting[1], waiting[2], Reader(waiting[3]))
+            cost = self._read(waiting[1], waiting[2], Reader(waiting[3]))
+            links.turn_load += cost
+            self._clients.buffers.charge(cost)
+            if load > MAX_OUTPUT_BYTES:
+                self.cut_off(_TOO_MUCH_OUTPUT)
         return not self.closed
 
     def _read(self, xid: int, opcode: int, reader: Reader) -> int:
+        """Returns the cost, which the caller charges."""
         clients = self._clients
         machine = clients.machine
         code, body, watches, start = Code.OK, b"", len(self.watches), reader.offset
@@ -306,7 +314,14 @@ class Connection(Link):
             code = Code.MARSHALLING_ERROR
         except TooManyWatches as error:
             self.close(str(error), complain=True)
-        self.reply(xid, machine.caller.zxid, code, body)
+        if self.closed:
+            machine.watches.remove_all(self)  # those that the request set after it was cut off
+            return 0
+        if not self.output:
+            self.links.with_output.append(self)
+        cost = len(body) + 20
+        self.output.append(REPLY_HEADER.pack(cost - 4, xid, machine.caller.zxid, code) + body)
+        self._produced += cost
         if code == Code.UNIMPLEMENTED or code == Code.MARSHALLING_ERROR:
             self.close(f"a request with opcode {opcode} is unknown or malformed", complain=True)
         elif opcode == Op.SASL:
@@ -315,13 +330,11 @@ class Connection(Link):
             self.close("the read-only session was closed")
         if len(self.watches) > watches:
             clients.watches.charge(WATCH_BYTES * (len(self.watches) - watches) + reader.end - start)
-        if self.closed:
-            machine.watches.remove_all(self)  # those that the request set after it was cut off
-        if opcode not in _SEARCHES:
-            return len(body) + 20
-        effort = _SEARCHES[opcode] if code == Code.OK else HIGH_LOAD_BYTES
-        self._effort += effort
-        return len(body) + effort
+        if opcode in _SEARCHES:
+            effort = _SEARCHES[opcode] if code == Code.OK else HIGH_LOAD_BYTES
+            self._effort += effort
+            cost += effort
+        return cost
 
     # Output
 
@@ -330,7 +343,7 @@ class Connection(Link):
 
     def notify(self, frame: bytes) -> None:
         if self._produced + self.backlog > MAX_OUTPUT_BYTES:
-            self.cut_off(f"it has more than {MAX_OUTPUT_BYTES} bytes of replies and events to read")
+            self.cut_off(_TOO_MUCH_OUTPUT)
         elif not self.closed:
             if not self.output:
                 self.links.with_output.append(self)
