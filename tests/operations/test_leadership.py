@@ -1,3 +1,5 @@
+import os
+import signal
 import ssl
 
 import pytest
@@ -9,7 +11,7 @@ from kazoo.security import make_acl
 import coordkit
 from coordkit import admin
 from coordkit.server.keygen import write_key_file
-from tests.support.operations import CONFIG, DIGEST, LOGIN, PASSWORD, cli, under_load, written_on
+from tests.support.operations import CONFIG, DIGEST, LOGIN, PASSWORD, cli, eventually, under_load, written_on
 from tests.support.processes import ProcessEnsemble
 
 
@@ -125,3 +127,16 @@ def test_kazoo_proves_an_x509_identity_and_keeps_its_lock_through_a_restart(secu
     assert bob.retry(bob.Lock("/lock").contenders) == ["alice"]
     with pytest.raises(NoAuthError):
         bob.get("/diary")
+
+
+@pytest.mark.slow
+def test_a_stopping_leader_stays_while_its_successor_needs_it_for_a_quorum(tmp_path):
+    with ProcessEnsemble(tmp_path, 3, config=CONFIG) as ensemble:
+        cli("hand-over", 1, hosts=ensemble.hosts)
+        ensemble.wait_until_serving()
+        ensemble.pause(2)
+        cli("create", "/ahead", hosts=ensemble.host(3))  # so that 3 is the successor
+        os.kill(ensemble.pid(1), signal.SIGTERM)
+        eventually(lambda: "LEADING in epoch" in ensemble.log(3).partition("leader 1, synced")[2])
+        assert "leader 1 handed over" in ensemble.log(3)
+        assert ensemble.wait_for_exit(1) == 0  # though member 2 never comes

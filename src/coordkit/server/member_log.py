@@ -18,7 +18,7 @@ class MemberLog:
         self._member_id = member_id
         self._warned: dict[str, tuple[float, int]] = {}  # when each was last logged, and the repeats since
         self._explain_at: float | None = None
-        self._members = ""
+        self._members, self._votes = "", False
         self.membership: Membership | None = None  # the last one noted
 
     def write(self, text: str, warning: bool, now: float) -> None:
@@ -43,8 +43,10 @@ class MemberLog:
         members += f", the observers {observers}" if observers else ""
         members += "" if self._member_id in membership.servers else ", and this member is not one of them"
         if membership.ensemble_id and not membership.is_joint and members != self._members:
-            self._members, role = members, member.peer.role
-            self.write(f"{role.state.name}: {members}" if role.serving else members, False, now)
+            role, votes = member.peer.role, self._member_id in membership.voters
+            changes_role = role.serving and self._members and votes != self._votes
+            self._members, self._votes = members, votes
+            self.write(f"{role.state.name}: {members}" if changes_role else members, False, now)
 
     def explain_outage(self, member: Member, now: float) -> None:
         """Call this on every turn in which the member does not serve."""
