@@ -29,6 +29,8 @@ async def test_a_protected_create_happens_once(world, fault):
     assert await world.zk.create("/plain", protected=True) == "/plain"
     with pytest.raises(coordkit.NodeExistsError):
         await world.zk.create("/plain", protected=True)
+    with pytest.raises(coordkit.NoNodeError, match="'/no/parent'"):
+        await world.zk.create("/no/parent", protected=True)
     assert sorted(await world.zk.get_children("/")) == [numbered[1:], "plain"]
     assert world.proxy.faults == 2
 
@@ -47,6 +49,23 @@ async def test_a_repeatable_write_in_doubt_is_never_reported_as_not_done(world):
 
     await world.together(create, expire)
     assert await world.names("/") == ["a"]
+
+
+@everywhere
+async def test_a_node_that_vanishes_before_its_stat_is_read_is_not_created_again(world):
+    world.proxy.drop_reply(skip=1, then_refuse=True)
+
+    async def create():
+        with pytest.raises(coordkit.OutcomeUnknownError, match="it was created"):
+            await world.zk.create("/n-", sequence=True, protected=True, makepath=True, include_data=True)
+
+    async def delete():
+        await until(lambda: world.proxy.faults)
+        await world.other.delete(*await world.names("/"))
+        world.proxy.heal()
+
+    await world.together(create, delete)
+    assert await world.names("/") == []
 
 
 @mostly_slow

@@ -226,6 +226,7 @@ def test_junk_costs_at_most_the_connection(pieces, first, in_handshake):
 
 stats = st.builds(Stat, *[st.integers(-(2**31), 2**31 - 1)] * 11)
 texts = st.text(max_size=5)
+lookalikes = st.lists(st.sampled_from(["abcd", "abcd", "wxyz", "\0\0\0\4", "", "abcdefgh"]), min_size=5)
 ids = st.builds(Id, texts, texts)
 
 
@@ -248,7 +249,7 @@ RECORDS = {
     replies.text: (texts, pack_text),
     replies.buffer: (st.binary(), pack_buffer),
     replies.number: (st.integers(0, 2**31 - 1), INT.pack),
-    replies.names: (st.lists(texts, max_size=3), pack_names),
+    replies.names: (st.lists(texts, max_size=3) | lookalikes, pack_names),
     replies.identities: (
         st.lists(ids, max_size=3),
         lambda found: jute.pack_vector([*map(jute.pack_id, found)]),

@@ -65,16 +65,15 @@ def test_ctrl_c_ends_a_wait_and_leaves_no_node(hosts, zk):
         try:
             zk.lock("/lock").acquire()
         except KeyboardInterrupt:
-            print(len(zk.lock("/lock").contenders()))
+            input()
+            print(zk.state)
     """
     with zk.lock("/lock"), zk.watch_children("/lock") as line, program(hosts, source) as process:
         while len(line.next(30)) < 2:
             pass
-        zk.set("/", b"")  # by the end of this write, the program's member has answered it
         process.send_signal(signal.SIGINT)
-        output, errors = process.communicate(timeout=30)
-    assert (output, errors) in [("1\n", ""), ("2\n", "")]
-    assert zk.lock("/lock").contenders() == []
+        assert len(line.next(20)) == 1
+        assert process.communicate("\n", timeout=30) == ("CONNECTED\n", "")
 
 
 @pytest.mark.slow

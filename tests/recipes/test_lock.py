@@ -8,7 +8,7 @@ import pytest
 
 import coordkit
 from coordkit.wire.codes import Op
-from tests.support.clients import everywhere, mostly_slow, until
+from tests.support.clients import JAVA, everywhere, mostly_slow, until
 
 
 @everywhere
@@ -185,7 +185,14 @@ async def test_an_uncontended_cycle_makes_two_writes(world):
 
 
 @pytest.mark.parametrize("flavour", ["trio"])
-@pytest.mark.parametrize("waiters", [40, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("server_kind", "waiters"),
+    [
+        ("coordkit", 40),
+        pytest.param("coordkit", 1000, marks=pytest.mark.slow),
+        pytest.param("zookeeper", 40, marks=JAVA.marks),
+    ],
+)
 @pytest.mark.parametrize("kind", ["lock", "semaphore"])
 @everywhere
 async def test_a_hand_off_takes_a_few_requests_however_many_wait(world, waiters, kind):

@@ -5,6 +5,7 @@ import functools
 import pytest
 
 import coordkit
+from coordkit.wire.codes import Op
 from tests.support.clients import everywhere, until
 
 
@@ -97,6 +98,19 @@ async def test_a_queue_orders_by_priority_and_redelivers_what_was_not_acknowledg
     assert (await delivery.acquire()).value == b"urgent"
     await delivery.consume()
     assert await theirs.size() == 1
+
+
+@everywhere
+async def test_a_long_queue_is_listed_again_only_for_a_new_priority(world):
+    mine, theirs, got = world.zk.queue("/jobs"), world.other.queue("/jobs"), []
+    await theirs.put_all([b"old"] * 100)
+    for value, priority in [(b"new", 100), (b"new", 100), (b"urgent", 5), (b"urgent too", 5), (b"new", 100)]:
+        await theirs.put(value, priority)
+        await world.zk.sync()
+        async with mine.get() as item:
+            got.append(item.value)
+    assert got == [b"old", b"old", b"urgent", b"urgent too", b"old"]
+    assert world.proxy.requests.count(Op.GET_CHILDREN2) == 2
 
 
 @everywhere

@@ -11,7 +11,7 @@ from math import inf
 import anyio
 import pytest
 
-from tests.support.clients import everywhere, mostly_slow, until
+from tests.support.clients import everywhere, sparingly, until
 
 
 class Story:
@@ -187,7 +187,7 @@ async def perform(world, story, fault):
     return finished
 
 
-@mostly_slow
+@sparingly
 @pytest.mark.parametrize("fault", ["drop_reply", pytest.param("drop_request", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", STORIES)
 @everywhere
@@ -248,7 +248,7 @@ class Interrupter:
         await self._real.stop_if_cancelled()
 
 
-@mostly_slow
+@sparingly
 @pytest.mark.parametrize("name", STORIES)
 @everywhere
 async def test_cancelling_at_each_wait(world, name):

@@ -36,6 +36,8 @@ def make_ensemble(kind, directory, size=3, read_only=False):
         settings["DigestAuthenticationProvider.superDigest"] = SUPER_DIGEST
         return ProcessEnsemble(directory, size, config=[*config, *(f"{k}={v}" for k, v in settings.items())])
     settings["zookeeper.DigestAuthenticationProvider.superDigest"] = SUPER_DIGEST
+    if read_only:  # without them, a read-only member refuses to start a session
+        config += ["localSessionsEnabled=true", "localSessionsUpgradingEnabled=true"]
     settings["znode.container.maxPerMinute"] = 1_000_000
     return JavaEnsemble(directory, size, config=config, properties=settings)
 
@@ -76,6 +78,18 @@ def world(host, flavour):
 # For tests that wait in real time, or have many steps: `make test` runs them on one flavour only.
 mostly_slow = pytest.mark.parametrize(
     "flavour", [pytest.param(name, marks=[] if name == "trio" else [pytest.mark.slow]) for name in FLAVOURS]
+)
+
+
+# For the sweeps, which are long: every flavour against coordkit, and one against ZooKeeper.
+sparingly = pytest.mark.parametrize(
+    ("server_kind", "flavour"),
+    [
+        ("coordkit", "trio"),
+        pytest.param("coordkit", "asyncio", marks=pytest.mark.slow),
+        pytest.param("coordkit", "blocking", marks=pytest.mark.slow),
+        pytest.param("zookeeper", "trio", marks=JAVA.marks),
+    ],
 )
 
 

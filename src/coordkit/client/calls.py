@@ -98,6 +98,14 @@ class Call(Signal, Generic[T]):
             raise RuntimeError(f"the request about {self.path!r} has no result yet")
         return self.value
 
+    @property
+    def was_submitted(self) -> bool:
+        return hasattr(self, "submitted_at")
+
+    @property
+    def was_answered(self) -> bool:
+        return hasattr(self, "zxid")
+
     def repeating(self) -> "Call[T]":
         """Mark a write as safe to send again after a lost reply."""
         self.repeatable = True

@@ -16,7 +16,12 @@ from coordkit.client.session import Session, log
 
 CLOSE_SECONDS = 3.0
 STALL_SHARE = 1 / 5  # of the session timeout
+STALL_GRACE_SECONDS = 0.001
 PROBE_SECONDS = 0.5
+STALLED = (
+    "the client was stalled for at least %.2f s by a blocked event loop, a thread that held the GIL "
+    "or a paused process; its session timeout is %g s"
+)
 
 
 @contextlib.asynccontextmanager
@@ -107,26 +112,24 @@ class Driver:
 
     async def _keep_time(self) -> None:
         session, machine = self._session, self._machine
+        due, stalled = session.now(), False
         while True:
             with session.lock:
                 now = session.now()
-                machine.tick(now)
-                session.dispatch(now)
-                self._alarm = anyio.Event()
-                due = session.timer_due = machine.deadline
+                late = now - due
+                if stalled := not stalled and late > machine.timeout * STALL_SHARE:
+                    due = now + STALL_GRACE_SECONDS  # replies that came meanwhile count before any timeout
+                else:
+                    machine.tick(now)
+                    session.dispatch(now)
+                    due = max(now, machine.deadline)
+                self._alarm, session.timer_due = anyio.Event(), due
             if machine.state is State.CLOSED:
                 return
+            if stalled:
+                log.warning(STALLED, late, machine.timeout)
             with anyio.CancelScope(deadline=due):
                 await self._alarm.wait()
-            late = session.now() - max(due, now)
-            if late > machine.timeout * STALL_SHARE:
-                log.warning(
-                    "the client was stalled for at least %.2f s by a blocked event loop, a thread that held "
-                    "the GIL or a paused process; its session timeout is %g s",
-                    late,
-                    machine.timeout,
-                )
-                await anyio.sleep(0.001)  # replies that came meanwhile count before any timeout
 
     def _steer(self, effect: Dial | HangUp) -> None:
         if isinstance(effect, Dial):

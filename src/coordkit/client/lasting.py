@@ -16,7 +16,7 @@ def remove_at_server(session: Session, path: str) -> Call[None]:
     """ZooKeeper 3.8 can remove a lasting watch only along with the rest, so those are set again."""
 
     def restore(call: Call[Any]) -> None:
-        if hasattr(call, "zxid"):
+        if call.was_answered:
             session.machine.restore_watches(call.zxid, path)
 
     call = session.requests.on_path(Op.REMOVE_WATCHES, path, INT.pack(WatcherType.ANY), replies.nothing)

@@ -86,7 +86,7 @@ class ClientMachine:
         self.timeout = timeout  # the server's figure, once there is one
         self.session_id, self.password = client_id or (0, _NO_PASSWORD)
         self.last_zxid = 0
-        self.last_failure = "no answer yet"
+        self._failures: dict[Address | None, str] = {}  # since the last connection that opened
         self._effects: list[Effect] = []
         self.pipeline = Pipeline(self._effects.append)
         self._asked_timeout = timeout
@@ -234,7 +234,7 @@ class ClientMachine:
             self.address = self.rotation.take()
             self._effects.append(Dial(self.address))
         if self.phase is not Phase.OPEN:
-            detail = f"no member answered for {self.timeout:g} s (last: {self.last_failure})"
+            detail = f"no member answered for {self.timeout:g} s ({self.last_failures})"
             self.pipeline.fail_queued(
                 lambda call: not call.patient and now >= self._gives_up_at(call),
                 lambda path: ConnectionLoss(path, detail),
@@ -277,7 +277,7 @@ class ClientMachine:
         )
         self.phase = Phase.WAITING
         self._greeting = b""
-        self.last_failure = f"{self.address}: {reason}"
+        self._failures[self.address] = reason
         self._effects.append(HangUp(reason))
         if self.state is not State.LOST:
             self._become(State.SUSPENDED)
@@ -287,6 +287,10 @@ class ClientMachine:
         self._phase_ends_at = now if worked else now + self.rotation.failed(self.timeout / 20)
         if self._closing and self.rotation.failures >= len(self.rotation.hosts):
             self.abort()
+
+    @property
+    def last_failures(self) -> str:
+        return "; ".join(f"{host}: {reason}" for host, reason in self._failures.items()) or "no answer yet"
 
     def _become(self, state: State) -> None:
         if state is not self.state:
@@ -320,6 +324,7 @@ class ClientMachine:
                 raise ProtocolError("the member answered for another session")
             self.session_id, self.password = reply.session_id, reply.password
         self.phase = Phase.OPEN
+        self._failures.clear()
         self.timeout = reply.timeout_ms / 1000
         self._inbox.limit = MAX_REPLY_BYTES
         self._heard_at = now

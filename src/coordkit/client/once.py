@@ -17,6 +17,8 @@ from coordkit.errors import (
     NoNodeError,
     OutcomeUnknownError,
     SessionExpiredError,
+    ZookeeperError,
+    error_for,
 )
 
 
@@ -33,22 +35,25 @@ async def commit_once(
     call = requests.multi([requests.create(receipt, ephemeral=True), *parts], guard).repeating()
 
     def remove_receipt() -> Job:
-        if hasattr(call, "submitted_at"):
+        if call.was_submitted:
             yield call
             if call.error is None or call.in_doubt:
                 yield session.send(requests.delete(receipt).repeating())
 
     try:
         await session.call(call)
-    except NodeExistsError as error:
-        if error.operation != 0:
-            raise
     except (LockLostError, SessionExpiredError) as error:
         # The guard is checked before the receipt, so its refusal says nothing about a first attempt.
         if not call.in_doubt:
             raise
-        if not await session.call(requests.exists(receipt)):
+        await session.call_all([look := requests.exists(receipt)])
+        if look.error is not None or look.value is None:
             raise OutcomeUnknownError(call.path) from error
+    except ZookeeperError as error:
+        if error.operation is None or error.code is None:
+            raise
+        if error.operation > 0 or not isinstance(error, NodeExistsError):
+            raise error_for(error.code, parts[max(error.operation - 1, 0)].path) from None
     finally:
         session.start(remove_receipt())
 

@@ -107,7 +107,7 @@ async def first_connection(session: Session, options: ClientOptions) -> None:
             changed.clear()
             if not await session.wait(changed, deadline):
                 raise ConnectionLoss(
-                    None, f"could not connect within {timeout:g} s (last: {machine.last_failure})"
+                    None, f"could not connect within {timeout:g} s ({machine.last_failures})"
                 )
             for login in logins:
                 if login.error is not None:

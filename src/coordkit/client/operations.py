@@ -17,7 +17,14 @@ from coordkit.client.requests import Guard, normal_path
 from coordkit.client.session import Session
 from coordkit.client.subtree import Znode
 from coordkit.client.watches import RECURSIVE, child_of, parent_of
-from coordkit.errors import ConfigurationError, NoAuthError, NoNodeError, NoWatcherError, ZookeeperError
+from coordkit.errors import (
+    ConfigurationError,
+    NoAuthError,
+    NoNodeError,
+    NoWatcherError,
+    OutcomeUnknownError,
+    ZookeeperError,
+)
 from coordkit.model import ACL, Id, Stat
 from coordkit.wire import decode_replies as replies
 from coordkit.wire import encode_requests as bodies
@@ -230,20 +237,23 @@ class Operations(SessionView):
             return requests.create(path, value, acl, ephemeral, sequence, container, ttl)
 
         async def attempt() -> Any:
-            if include_data and not protected and guard is None:
-                return await session.call(requests.with_stat(make()))
             if prefix:
-                created = await create_findable(
-                    session, lambda: requests.guarded(make(), guard), parent, prefix
-                )
-            elif protected:
+                return await create_findable(session, lambda: requests.guarded(make(), guard), parent, prefix)
+            if protected:
                 await commit_once(session, [make()], parent, guard)
-                created = path
-            else:
-                created = await session.call(requests.guarded(make(), guard))
-            return (created, (await self.get(created))[1]) if include_data else created
+                return path
+            if include_data and guard is None:
+                return await session.call(requests.with_stat(make()))
+            return await session.call(requests.guarded(make(), guard))
 
-        return await (self._with_parent(attempt, parent, acl, guard) if makepath else attempt())
+        created = await (self._with_parent(attempt, parent, acl, guard) if makepath else attempt())
+        if not include_data or isinstance(created, tuple):
+            return created
+        # A multi brings no Stat. No error from here on may suggest that the node was not created.
+        try:
+            return created, (await self.get(created))[1]
+        except ZookeeperError as error:
+            raise OutcomeUnknownError(created, "it was created, but its Stat could not be read") from error
 
     async def _with_parent(
         self,

@@ -25,6 +25,9 @@ Job = Generator[Signal, None, None]
 
 log = logging.getLogger("coordkit.client")
 
+# Enough reads to keep the member busy while the next are made. Writes gain more from one large commit.
+READS_A_SEND = 48
+
 
 class Flag:
     """An event that can be cleared. Its `set` also serves as a watcher."""
@@ -101,7 +104,7 @@ class Session:
         now = self.now()
         self.machine.submit(call, now)
         try:
-            self._send_when_best(now)
+            self._send_when_best(now, call.writes)
             if not call.done:
                 await self.callers.wait(call)
         except BaseException:
@@ -121,7 +124,7 @@ class Session:
                 if deadline != inf:
                     call.patient = True
                 submit(call, now)
-            self._send_when_best(now)
+            self._send_when_best(now, False)
             for call in reversed(calls):
                 if not call.done:
                     await self.callers.wait(call, deadline)
@@ -157,9 +160,10 @@ class Session:
         if not self.forked:
             step()
 
-    def _send_when_best(self, now: float) -> None:
+    def _send_when_best(self, now: float, writes: bool) -> None:
         """At once on an idle connection. On a busy one, together with the rest of this loop turn."""
-        if self.machine.pipeline.sent and not self.callers.blocking:
+        pipeline = self.machine.pipeline
+        if pipeline.sent and not self.callers.blocking and (writes or len(pipeline.queued) < READS_A_SEND):
             self.flush_soon()
         else:
             self.flush(now)
@@ -213,7 +217,7 @@ class Session:
         if state is State.LOST:
             log.warning("the session expired, says %s; starting a new one", machine.address)
         else:
-            where = machine.last_failure if state is State.SUSPENDED else machine.address
+            where = machine.last_failures if state is State.SUSPENDED else machine.address
             log.info("session %#x is %s (%s)", machine.session_id, state, where)
         for observer in list(self.observers):
             observer(state)

@@ -1,5 +1,6 @@
 """Group membership with data, which is also service discovery."""
 
+import contextlib
 import re
 import uuid
 from collections.abc import Iterable
@@ -37,7 +38,13 @@ class Membership(Holdable[Held]):
         return f"{unique.hex}__member__{quote(self.identifier, safe=':@')}-"
 
     async def _win(self, ticket: Ticket) -> Held:
-        await ticket.take(self._data)
+        await ticket.take(published := self._data)
+        await ticket.prove()
+        while published is not self._data:  # updated while it was joining
+            with contextlib.suppress(NoNodeError):
+                await ticket.call(
+                    self._session.requests.set(ticket.path, published := self._data).repeating()
+                )
         return Held(ticket)
 
     async def update(self, data: bytes) -> None:

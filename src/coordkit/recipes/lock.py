@@ -51,18 +51,18 @@ class BaseLock(Holdable[H]):
         )
 
     def _blocked_by(self, name: str) -> bool:
-        return True
+        return _CONTENDER.search(name) is not None
 
     async def _await_turn(self, ticket: Ticket) -> None:
         # kazoo creates a lock's parent only once, so for its sake the parent must stay.
         names = await ticket.take(self.identifier.encode(), containers=self._compat != "kazoo")
         mine = sequence_of(ticket.name)
-        ahead = [name for name in in_line(names) if sequence_of(name) < mine and self._blocked_by(name)]
-        while ahead:
-            await ticket.outlive(ahead.pop())
+        ahead = {name for name in names if sequence_of(name) < mine}
+        while nearest := next(filter(self._blocked_by, sorted(ahead, key=sequence_of, reverse=True)), None):
+            await ticket.outlive(nearest)
+            ahead.remove(nearest)
             if ahead:  # nobody can join ahead of us, so after the last one there is no need to look
-                present = set(await ticket.siblings())
-                ahead = [name for name in ahead if name in present]
+                ahead.intersection_update(await ticket.siblings())
 
     async def contenders(self) -> list[str]:
         """The identifiers of the holder and the waiters, in order."""

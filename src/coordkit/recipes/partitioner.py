@@ -35,7 +35,7 @@ class _Turn(BaseLock[Share]):
         return f"{self.plan}-{super()._prefix(unique)}"
 
     def _blocked_by(self, name: str) -> bool:
-        return not name.startswith(self.plan)
+        return super()._blocked_by(name) and not name.startswith(self.plan)
 
     async def _win(self, ticket: Ticket) -> Share:
         await self._await_turn(ticket)

@@ -8,9 +8,7 @@ A claim is made together with a rewrite of the entry, at the version that was re
 claims. So two consumers cannot both claim an entry, and its version counts the attempts.
 """
 
-import itertools
 import uuid
-from collections import deque
 from collections.abc import Iterable
 
 from coordkit.client.once import check_lineage, commit_once
@@ -18,6 +16,7 @@ from coordkit.client.operations import Operations
 from coordkit.client.requests import Guard, normal_path
 from coordkit.client.watches import child_of
 from coordkit.errors import BadArgumentsError, BadVersionError, LockLostError, NoNodeError
+from coordkit.recipes.backlog import Backlog, entry_prefix, priority_of
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 from coordkit.recipes.lock import Lock
@@ -33,7 +32,7 @@ class Item(Held):
         super().__init__(ticket)
         self.entry = entry
         self.value = value
-        self.priority = int(entry.split("-")[-2])
+        self.priority = priority_of(entry)
         self.attempts = attempts
 
 
@@ -42,8 +41,7 @@ class Queue:
         self.path = normal_path(path)
         self._zk = zk
         self._entries = child_of(self.path, "entries")
-        self._known: deque[str] = deque()  # sorted; entries that are gone drop out when they are noticed
-        self._known_at: tuple[int, int] | None = None
+        self._backlog = Backlog(zk.session, self._entries)
 
     async def put(self, value: bytes, priority: int = 100, *, guard: Guard | None = None) -> None:
         """Add exactly once. Lower priorities, from 0 to 999, come out first."""
@@ -55,7 +53,7 @@ class Queue:
         """Add all or none, in one request."""
         if not isinstance(priority, int) or not 0 <= priority <= 999:
             raise BadArgumentsError(self.path, f"a priority is an integer from 0 to 999, not {priority!r}")
-        session, prefix = self._zk.session, f"{self._entries}/entry-{priority:03d}-"
+        session, prefix = self._zk.session, child_of(self._entries, entry_prefix(priority))
         creates = [session.requests.create(prefix, value, sequence=True) for value in values]
         while creates:
             try:
@@ -71,25 +69,6 @@ class Queue:
         """The items not yet acknowledged, those being worked on included."""
         stat = await self._zk.exists(self._entries)
         return stat.numChildren if stat else 0
-
-    async def _candidates(self, ticket: Ticket) -> list[str]:
-        """The first few unclaimed entries. The entries are listed again only after a put."""
-        session = self._zk.session
-        look, claims = session.requests.exists(self._entries), session.requests.get_children(ticket.parent)
-        await session.call_all([look, claims], ticket.deadline)
-        if (stat := look.result()) is None or not stat.numChildren:
-            return []
-        # cversion counts creates and deletes, so this sum grows with creates alone.
-        if self._known_at != (stat.czxid, stat.cversion + stat.numChildren):
-            names, stat = await ticket.call(session.requests.get_children_and_stat(self._entries))
-            self._known = deque(sorted(name for name in names if name.startswith("entry-")))
-            self._known_at = stat.czxid, stat.cversion + stat.numChildren
-        taken = set() if isinstance(claims.error, NoNodeError) else _claimed(claims.result())
-        return list(itertools.islice((name for name in self._known if name not in taken), _LOOKAHEAD))
-
-    def _forget(self, name: str) -> None:
-        if name in self._known:
-            self._known.remove(name)
 
 
 def _claimed(claims: list[str]) -> set[str]:
@@ -137,18 +116,20 @@ class Delivery(Holdable[Item]):
                     place.changed.set()
 
     async def _claim_any(self, ticket: Ticket) -> Item | None:
-        queue, requests = self._queue, self._session.requests
-        while names := await queue._candidates(ticket):
+        requests, backlog = self._session.requests, self._queue._backlog
+        while True:
+            look, claims = requests.exists(self._queue._entries), requests.get_children(self.path)
+            await self._session.call_all([look, claims], ticket.deadline)
+            await backlog.catch_up(look.result(), ticket.deadline)
+            taken = set() if isinstance(claims.error, NoNodeError) else _claimed(claims.result())
+            if not (names := backlog.first(_LOOKAHEAD, taken)):
+                return None
             try:
                 if item := await self._claim(ticket, names[0]):
                     return item
             except NoNodeError:  # others have been at work, so weed out several at once
-                looks = [requests.exists(child_of(queue._entries, name)) for name in names]
-                await self._session.call_all(looks, ticket.deadline)
-                for name, look in zip(names, looks, strict=True):
-                    if look.result() is None:
-                        queue._forget(name)
-        return None
+                for name in set(names) - await backlog.existing(names, ticket.deadline):
+                    backlog.forget(name)
 
     async def _claim(self, ticket: Ticket, name: str) -> Item | None:
         session, requests = self._session, self._session.requests
@@ -193,7 +174,7 @@ class Delivery(Holdable[Item]):
                     held.entry, "the claim was gone before the item was acknowledged"
                 ) from None
         ticket.path, ticket.creation = "", None
-        self._queue._forget(held.entry.rpartition("/")[2])
+        self._queue._backlog.forget(held.entry.rpartition("/")[2])
 
     async def consume(self) -> None:
         """Acknowledge the item that `acquire` returned."""

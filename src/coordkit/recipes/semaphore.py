@@ -4,7 +4,6 @@ Only the first waiter watches the holders. Every other waiter watches the one be
 touches its own node on getting in, to say that the first place is free.
 """
 
-import re
 import uuid
 
 from coordkit.client.operations import Operations
@@ -13,11 +12,9 @@ from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 from coordkit.recipes.ticket import Ticket, TicketGoneError, sequence_of
 
-_TICKET = re.compile(r"__of_([0-9]+)__[0-9]{10}\Z")
-
 
 def _in_line(names: list[str]) -> list[str]:
-    return sorted(filter(_TICKET.search, names), key=sequence_of)
+    return sorted([name for name in names if "__of_" in name], key=sequence_of)
 
 
 class Semaphore(Holdable[Held]):

@@ -1,6 +1,7 @@
 """An ephemeral node that stands for one attempt to get something, and is never left behind."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from coordkit.client.calls import Call, EventType, WatchedEvent
@@ -20,8 +21,7 @@ from coordkit.model import Stat
 T = TypeVar("T")
 
 
-def sequence_of(name: str) -> str:
-    return name[-10:]
+sequence_of: Callable[[str], str] = itemgetter(slice(-10, None))
 
 
 class TicketGoneError(Exception):
@@ -197,7 +197,7 @@ class Ticket:
         """Delete the node, whatever became of the request that made it and however long that takes."""
         send, requests = self.session.send, self.session.requests
         self.forget_watches()
-        if not self.path and (creation := self.creation) and hasattr(creation, "submitted_at"):
+        if not self.path and (creation := self.creation) and creation.was_submitted:
             yield creation
             if creation.error is None or creation.in_doubt:
                 send(requests.sync(self.parent))

@@ -127,21 +127,24 @@ class SessionThreads:
         steps = function(*args, **kwargs).__await__()
         step: Callable[[Any], Callable[[], Any]] = steps.send
         value = None
-        while True:
-            with session.lock:
-                try:
+        try:
+            while True:
+                with session.lock:
                     pause = step(value)
-                except StopIteration as stop:
-                    result: R = stop.value
-                    return result
-                finally:
-                    value = None
-            try:
-                step, value = steps.send, pause()
-            except BaseException as error:  # Ctrl-C too: the coroutine cleans up as if cancelled
-                if session.forked:
-                    raise
-                step, value = steps.throw, error
+                try:
+                    step, value = steps.send, pause()
+                except BaseException as error:  # Ctrl-C too: the coroutine cleans up as if cancelled
+                    if session.forked:
+                        raise
+                    step, value = steps.throw, error
+        except StopIteration as stop:
+            result: R = stop.value
+            return result
+        except BaseException:
+            if not session.forked:
+                with session.lock:  # Ctrl-C between two steps must not leave the clean-up to the collector
+                    steps.close()
+            raise
 
     def close(self) -> None:
         if not self.session.forked:

@@ -56,8 +56,23 @@ def nullable_data_and_stat(data: bytes, start: int, end: int) -> tuple[bytes | N
     return reader.nullable_buffer(), reader.stat()
 
 
+def _names_of_one_length(reader: Reader, count: int) -> list[str] | None:
+    """The long lists, a lock's waiters or a queue's entries, can be split without a loop."""
+    size = _int_at(reader.data, reader.offset)[0]
+    end = reader.offset + count * (4 + size)
+    if not size > 0 or end > reader.end or not (block := reader.data[reader.offset : end]).isascii():
+        return None
+    found = block.decode().split(block[:4].decode())[1:]
+    if len(found) != count or set(map(len, found)) != {size}:
+        return None
+    reader.offset = end
+    return found
+
+
 def _names(reader: Reader) -> list[str]:
     count = reader.int32()
+    if 4 < count <= reader.end - reader.offset and (alike := _names_of_one_length(reader, count)):
+        return alike
     data, offset, end = reader.data, reader.offset, reader.end
     found = []
     for _ in range(count):
