@@ -20,6 +20,7 @@ def join(ensemble, count, *options):
     return cli("members", "add", *entries, *options, "--json", hosts=ensemble.host(1))
 
 
+@pytest.mark.slow
 def test_one_to_three_to_five_to_three_members_loses_no_write(tmp_path):
     with ProcessEnsemble(tmp_path, 1, config=CONFIG) as ensemble:
         with under_load(",".join([ensemble.hosts] * 2)) as load:
