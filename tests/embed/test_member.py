@@ -195,6 +195,16 @@ async def test_on_failure_lets_the_application_carry_on(lone):
     ]
 
 
+def test_a_child_that_the_application_reaped_still_counts_as_failed(lone):
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with pytest.raises(coordkit.MemberFailedError), sync.open_member(lone, process=True) as member:
+            os.kill(member.pid, signal.SIGKILL)
+            member.wait(20)
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+
+
 def test_the_child_logs_through_the_parent_and_leaves_signals_to_it(lone, caplog):
     with caplog.at_level(logging.INFO), sync.open_member(lone, process=True) as member:
         member.ready()

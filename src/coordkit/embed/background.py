@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import anyio
@@ -105,11 +105,11 @@ async def running(background: Background) -> AsyncIterator[None]:
     """A failure that has no callback to go to cancels the block, and is raised from it."""
     try:
         await background.started.get()
-        with (
-            anyio.CancelScope() as scope,
-            nullcontext() if background.on_failure else background.stopped.when_done(scope.cancel),
-        ):
+        if background.on_failure:
             yield
+        else:
+            with anyio.CancelScope() as scope, background.stopped.when_done(scope.cancel):
+                yield
     finally:
         if not background.forked:
             background.stop()

@@ -67,9 +67,10 @@ class ChildService:
                 self.stop()
             failure = self._relay(child.stdout)
             self._close_input()
-        if failure is None and child.returncode:
+        # The status reads as 0 if the application has reaped the child itself, as gunicorn does.
+        if failure is None and (child.returncode or not self._stopping):
             code = child.returncode
-            how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code or 'unknown'}"
             failure = MemberFailedError(f"member {self._config.id} has stopped: its process {how}")
             logger.error("%s", failure)
         self._audience.ended(failure)
