@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import anyio
 import pytest
@@ -92,6 +93,16 @@ async def test_a_bug_in_a_member_comes_out_of_the_block(monkeypatch):
         async with coordkit.open_ensemble(1):
             monkeypatch.setattr("coordkit.server.core.member.Member.step", lambda self: 1 / 0)
             await anyio.sleep_forever()
+
+
+@pytest.mark.coord(tick=0.05, min_session_timeout=0.1)
+def test_time_stands_still_while_the_ensemble_is_stalled(coord_ensemble):
+    with coord_ensemble.client(timeout=1) as zk:
+        coord_ensemble.isolate(zk)
+        coord_ensemble._stage.soon(lambda: time.sleep(1.3))  # as at a breakpoint
+        coord_ensemble.leader()
+        assert coord_ensemble.status(1).sessions == 1
+        coord_ensemble.heal()
 
 
 def test_ports_speak_for_their_members(coord_ensemble):

@@ -129,10 +129,10 @@ async def test_an_isolated_client_learns_of_its_expiry_only_after_healing(ensemb
 
 
 async def test_drop_reply_hits_only_the_next_write(ensemble, clock):
-    async with ensemble.client(timeout=1) as zk, zk.lock("/job") as held:
+    async with ensemble.client(timeout=5) as zk, zk.lock("/job") as held:
         await ensemble.drop_reply(zk)
         await zk.get("/")
-        await trio.sleep(0.25)  # the holder confirms its session meanwhile
+        await trio.sleep(0.6)  # the holder confirms its session meanwhile
         with pytest.raises(coordkit.OutcomeUnknownError):
             await zk.create("/once", guard=held)
         assert await zk.exists("/once")

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -15,6 +17,7 @@ import anyio
 import attrs
 import pytest
 import trio
+import trustme
 
 import coordkit
 from coordkit import sync
@@ -85,7 +88,7 @@ def test_a_busy_port_is_named(lone):
 def test_opening_and_closing_need_no_quorum(three):
     with sync.open_member(three[0]) as member, member.client() as zk:
         assert (member.status().state, member.serving, zk.connected) == ("LOOKING", False, False)
-        with pytest.raises(TimeoutError, match="no quorum"):
+        with pytest.raises(TimeoutError, match=r"within 0\.01 s: .*does not answer"):
             member.ready(0.01)
 
 
@@ -150,6 +153,41 @@ def test_administration(three, tmp_path):
 
         backup = others[0].backup(tmp_path / "backup")
         assert backup.zxid >= zk.exists("/kept").czxid and backup.size == backup.path.stat().st_size
+
+
+def test_a_member_without_a_plain_port(lone, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    config = attrs.evolve(
+        lone,
+        plain_clients=False,
+        secure_client_address="127.0.0.1:0",
+        server_certificate=tmp_path / "server.pem",
+        client_auth="none",
+    )
+    with sync.open_member(config, process=True) as member, member.client(tls=context) as zk:
+        zk.create("/kept")
+        assert member.backup(tmp_path / "backup", tls=context).zxid >= zk.last_zxid
+        with pytest.raises(coordkit.ConfigurationError, match="pass tls="):
+            member.client()
+
+
+def test_a_stall_is_logged_with_its_length(lone, caplog):
+    with sync.open_member(attrs.evolve(lone, tick=0.05), process=True) as member:
+        member.ready()
+        os.kill(member.pid, signal.SIGSTOP)
+        time.sleep(0.4)
+        os.kill(member.pid, signal.SIGCONT)
+        assert member.status().serving
+    assert max(map(float, re.findall(r"stalled for ([\d.]+) s", caplog.text))) > 0.1
+
+
+def test_wrong_arguments_are_named(lone):
+    with pytest.raises(TypeError, match="takes a MemberConfig, not dict"):
+        sync.open_member(lone.to_dict())
+    with pytest.raises(TypeError, match="plain function"):
+        sync.open_member(lone, on_failure=anyio.sleep)
 
 
 def break_disk(monkeypatch):
@@ -238,12 +276,13 @@ with coordkit.sync.open_member(config, process=sys.argv[1] == "True") as member:
 """
 
 
-def test_forks_neither_disturb_the_member_nor_keep_it_after_the_parent_dies(three, process):
-    config = attrs.evolve(three[0], peers={1: three[0].peers[1]})
+def test_forks_neither_disturb_the_member_nor_keep_it_after_the_parent_dies(three, process, free_port):
+    config = attrs.evolve(three[0], peers={1: three[0].peers[1]}, metrics_address=f"127.0.0.1:{free_port()}")
     environment = {
         **os.environ,
         "COORDKIT_ID": "1",
         "COORDKIT_PEERS": f"1={config.peers[1]}",
+        "COORDKIT_METRICS_ADDRESS": str(config.metrics_address),
         "COORDKIT_DATA_DIR": str(config.data_dir),
     }
     command = [sys.executable, "-c", FORKS, str(process)]

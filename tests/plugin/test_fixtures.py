@@ -50,6 +50,18 @@ async def test_fails_in_virtual_time(zk):
 def test_blocks(coord_sim): ...
 
 async def test_mixes(coord_sim, coord_client): ...
+
+async def test_after_misuse(coord_sim):
+    assert await coord_sim.leader()
+
+class TestOverride:
+    @pytest.fixture
+    def coord_client(self, coord_ensemble):
+        with coord_ensemble.client() as zk:
+            yield zk
+
+    def test_blocking(self, coord_client):
+        assert coord_client.exists("/")
 """
 
 
@@ -65,7 +77,7 @@ def output(tmp_path_factory):
 
 
 def test_the_fixtures_need_no_configuration(output):
-    assert "2 failed, 5 passed, 2 errors" in output, output
+    assert "2 failed, 7 passed, 2 errors" in output, output
 
 
 def test_a_failure_shows_events_and_the_tree(output):

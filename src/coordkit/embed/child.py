@@ -23,11 +23,12 @@ import cattrs
 
 from coordkit import errors
 from coordkit.embed.background import STOP_SECONDS, as_failure, logger
-from coordkit.embed.forks import kept_from_forks
 from coordkit.embed.service import Audience, Presence, Service
-from coordkit.errors import CoordkitError, MemberFailedError, StartupError
+from coordkit.errors import MemberFailedError, StartupError
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
+from coordkit.server.forks import kept_from_forks
+from coordkit.server.own_process import raise_descriptor_limit
 
 MAX_UNSENT_LOG_RECORDS = 1000
 
@@ -48,15 +49,24 @@ class ChildService:
 
     def run(self) -> None:
         try:
-            child = subprocess.Popen(
+            self._supervise(self._spawn())
+        except Exception as error:
+            self._audience.ended(error)
+        else:
+            self._audience.ended(None)
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             )
         except OSError as error:
-            self._audience.ended(StartupError(f"cannot start {sys.executable!r} for the member: {error}"))
-            return
+            raise StartupError(f"cannot start {sys.executable!r} for the member: {error}") from error
+
+    def _supervise(self, child: subprocess.Popen[bytes]) -> None:
         assert child.stdin and child.stdout
         pipes = child.stdin, child.stdout
         with child, kept_from_forks(lambda: [pipe.fileno() for pipe in pipes if not pipe.closed]):
@@ -64,19 +74,19 @@ class ChildService:
                 self._child = child
                 self._send(json.dumps(self._config.to_dict()))
             if self._stopping:
-                self.stop()
-            failure = self._relay(child.stdout)
-            self._close_input()
+                self._close_input()
+            try:
+                self._relay(child.stdout)
+            finally:
+                self._close_input()
         # The status reads as 0 if the application has reaped the child itself, as gunicorn does.
-        if failure is None and (child.returncode or not self._stopping):
-            code = child.returncode
+        if (code := child.returncode) or not self._stopping:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code or 'unknown'}"
             failure = MemberFailedError(f"member {self._config.id} has stopped: its process {how}")
             logger.error("%s", failure)
-        self._audience.ended(failure)
+            raise failure
 
-    def _relay(self, output: IO[bytes]) -> CoordkitError | None:
-        failure = None
+    def _relay(self, output: IO[bytes]) -> None:
         # Unbuffered, since a forked child would inherit the lock of a buffer that is being read.
         for line in _lines(output.fileno()):
             match json.loads(line) if line.startswith(b'["') else None:  # site hooks may print
@@ -85,10 +95,9 @@ class ChildService:
                 case ["answered", status]:
                     self._audience.answered(cattrs.structure(status, MemberStatus))
                 case ["failed", [kind, message]]:
-                    failure = getattr(errors, kind)(message)
+                    raise getattr(errors, kind)(message)
                 case ["log", [name, level, message]]:
                     logging.getLogger(name).log(level, "%s", message)
-        return failure
 
     def _send(self, line: str) -> None:
         assert self._child and self._child.stdin
@@ -173,6 +182,7 @@ def main() -> None:
     config = MemberConfig.from_dict(json.loads(first))
     parent = _Parent()
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[parent])
+    raise_descriptor_limit(config)
     service = Service(config, parent)
     threading.Thread(target=_obey, args=(service, requests), daemon=True).start()
     service.run(gc.freeze)

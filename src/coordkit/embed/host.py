@@ -1,5 +1,6 @@
 """The application's side of an embedded member. Nothing here waits, so async and blocking code share it."""
 
+import inspect
 import secrets
 from collections import deque
 
@@ -16,11 +17,15 @@ from coordkit.model import digest_id
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
 
+EXPLANATION_SECONDS = 0.5  # how long a member that is not ready has to say why
+
 
 class Host(Background):
     def __init__(self, config: MemberConfig, process: bool, on_failure: OnFailure | None) -> None:
         if not isinstance(config, MemberConfig):
             raise TypeError(f"open_member() takes a MemberConfig, not {type(config).__name__}")
+        if inspect.iscoroutinefunction(on_failure):
+            raise TypeError("on_failure runs on another thread, so it must be a plain function")
         super().__init__(f"member {config.id}", on_failure)
         self.config = config
         self.presence = Presence(None, None, False, [])
@@ -57,11 +62,11 @@ class Host(Background):
         self.check()
         return self._serving
 
-    def not_ready(self, timeout: float | None) -> OperationTimeoutError:
-        peers = ", ".join(str(server.address) for server in self.config.peers.values())
-        return OperationTimeoutError(
-            None, f"member {self.config.id} found no quorum among {peers} within {timeout} s"
+    def not_ready(self, timeout: float | None, status: Promise[MemberStatus]) -> OperationTimeoutError:
+        problem = (
+            (status.result().problem or "it has only just begun") if status.done else "it does not answer"
         )
+        return OperationTimeoutError(None, f"{self.name} did not serve within {timeout} s: {problem}")
 
     def status(self) -> Promise[MemberStatus]:
         answer: Promise[MemberStatus] = self.promise()

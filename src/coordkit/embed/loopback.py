@@ -11,11 +11,11 @@ from pathlib import Path
 import trio
 
 from coordkit.address import Address
-from coordkit.embed.forks import kept_from_forks, watched_by
 from coordkit.embed.stage import Stage
 from coordkit.embed.taps import Tap
 from coordkit.server.config import LOOPBACK
 from coordkit.server.core.settings import Settings
+from coordkit.server.forks import kept_from_forks, watched_by
 from coordkit.server.reactor import Reactor
 from coordkit.server.sockets import Listener, SocketLink
 

@@ -9,7 +9,7 @@ from coordkit import admin
 from coordkit.client.api import Client, connect
 from coordkit.client.opening import ClientOptions
 from coordkit.embed.background import OnFailure, running
-from coordkit.embed.host import Host, MemberView
+from coordkit.embed.host import EXPLANATION_SECONDS, Host, MemberView
 from coordkit.errors import BadArgumentsError
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
@@ -23,7 +23,8 @@ class Member(MemberView):
         """Wait until the member is part of a quorum."""
         serving = self._host.serving()
         if not await serving.wait(timeout):
-            raise self._host.not_ready(timeout)
+            await (status := self._host.status()).wait(EXPLANATION_SECONDS)
+            raise self._host.not_ready(timeout, status)
         serving.result()
 
     async def status(self) -> MemberStatus:

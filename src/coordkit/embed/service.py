@@ -7,10 +7,10 @@ import attrs
 import trio
 
 from coordkit.address import Address
-from coordkit.embed.forks import kept_from_forks, watched_by
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
 from coordkit.server.driver import Driver
+from coordkit.server.forks import kept_from_forks, watched_by
 
 
 @attrs.frozen

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from coordkit.address import Address
 from coordkit.errors import ConfigurationError, StartupError
 from coordkit.server.core.member import Member
+from coordkit.server.forks import kept_from_forks
 from coordkit.zab.messages import State
 
 try:
@@ -88,7 +89,8 @@ def serving_metrics(
     except OSError as error:
         raise StartupError(f"cannot listen for metrics on {address}: {error.strerror}") from error
     try:
-        yield Address(address.host, server.server_port)
+        with kept_from_forks(lambda: [server.fileno()]):
+            yield Address(address.host, server.server_port)
     finally:
         server.shutdown()
         server.server_close()

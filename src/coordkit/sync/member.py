@@ -8,7 +8,7 @@ from anyio.from_thread import start_blocking_portal
 
 from coordkit.client.opening import ClientOptions
 from coordkit.embed.background import OnFailure, Running
-from coordkit.embed.host import Host, MemberView
+from coordkit.embed.host import EXPLANATION_SECONDS, Host, MemberView
 from coordkit.embed.member import Member as AsyncMember
 from coordkit.server.config import MemberConfig
 from coordkit.server.core.status import MemberStatus
@@ -40,7 +40,8 @@ class Member(MemberView, Running, Face[AsyncMember]):
         """Wait until the member is part of a quorum."""
         serving = self._host.serving()
         if not serving.block(timeout):
-            raise self._host.not_ready(timeout)
+            (status := self._host.status()).block(EXPLANATION_SECONDS)
+            raise self._host.not_ready(timeout, status)
         serving.result()
 
     def status(self) -> MemberStatus:

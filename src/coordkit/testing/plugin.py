@@ -1,5 +1,6 @@
 """The pytest plugin. Every pytest run loads this file, so all else is imported by the tests that need it."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +21,6 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _is_async(item: pytest.Item) -> bool:
-    import inspect
-
     function = getattr(item, "obj", None)
     hypothesis = getattr(function, "hypothesis", None)
     return inspect.iscoroutinefunction(hypothesis.inner_test if hypothesis else function)
@@ -51,13 +50,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             item.add_marker(marker, append=False)
 
 
-def _misuse(item: pytest.Item) -> str | None:
-    used = _FIXTURES.intersection(getattr(item, "fixturenames", ())) - {"coord_ensemble"}
-    if not used:
-        return None
-    if len(used) > 1:
+def _misuse(item: pytest.Item, fixtures: list[str]) -> str | None:
+    if "coord_client" in fixtures and "coord_sim" in fixtures:
         return "coord_client is a client of coord_ensemble; with coord_sim, use `coord_sim.client()`"
-    (name,) = used
+    name = "coord_sim" if "coord_sim" in fixtures else "coord_client"
     if not _is_async(item):
         return f"{name} needs an `async def` test; a blocking test can use `coord_ensemble.client()`"
     if runner := _other_runner(item):
@@ -67,11 +63,6 @@ def _misuse(item: pytest.Item) -> str | None:
     if not item.config.pluginmanager.has_plugin("trio"):
         return f"{name} needs pytest-trio: pip install 'coordkit[pytest]'"
     return None
-
-
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    if problem := _misuse(item):
-        pytest.fail(problem, pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -101,14 +92,24 @@ def coord_ensemble(request: pytest.FixtureRequest) -> Iterator["coordkit.sync.En
 
 
 @pytest.fixture
-async def coord_client(coord_ensemble: "coordkit.sync.Ensemble") -> AsyncIterator["coordkit.Client"]:
+def _coord_async_test(request: pytest.FixtureRequest) -> None:
+    if problem := _misuse(request.node, request.fixturenames):
+        pytest.fail(problem, pytrace=False)
+
+
+@pytest.fixture
+async def coord_client(
+    _coord_async_test: None, coord_ensemble: "coordkit.sync.Ensemble"
+) -> AsyncIterator["coordkit.Client"]:
     """An async client, connected to coord_ensemble."""
     async with coord_ensemble.aio.client() as client:
         yield client
 
 
 @pytest.fixture
-async def coord_sim(request: pytest.FixtureRequest) -> AsyncIterator["coordkit.Ensemble"]:
+async def coord_sim(
+    _coord_async_test: None, request: pytest.FixtureRequest
+) -> AsyncIterator["coordkit.Ensemble"]:
     """A new ensemble in virtual time, where `await trio.sleep(3600)` is nearly free."""
     from coordkit.testing.virtual import open_virtual_ensemble
 
