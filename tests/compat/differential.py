@@ -146,11 +146,13 @@ class Run:
             op, ttl = z.CREATE_TTL, pick([10**9, 10**9, 2**40 - 1, 2**40, 0, -1])
         elif flags == z.CONTAINER and self.chance(0.8):
             op = z.CREATE_CONTAINER
-        # A multi with nonsense in its flags is refused whole by ZooKeeper, and at that part by coordkit.
+        # Where a TTL and the flags disagree, ZooKeeper refuses a multi whole, and coordkit that part.
         if in_multi and flags in (z.TTL, z.TTL_SEQUENTIAL):
             op, ttl = z.CREATE_TTL, 10**9
         elif not in_multi and self.chance(0.04):
             op, flags, ttl = pick([(op, pick([7, -1]), ttl), (z.CREATE_TTL, z.PLAIN, 5)])
+        elif in_multi and self.chance(0.02):
+            flags = 7
         return z.create(path, self.data(), self.acl(0.75), flags, ttl=ttl, op=op)
 
     def part(self):

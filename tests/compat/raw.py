@@ -132,7 +132,8 @@ class Cursor:
         return None if size == -1 else self.unpack(f"{size}s")[0]
 
     def text(self):
-        return self.data().decode()
+        # ZooKeeper writes a character above U+FFFF, which no valid path has, as two surrogates.
+        return self.data().decode(errors="surrogatepass").encode("utf-16", "surrogatepass").decode("utf-16")
 
     def stat(self):
         return Stat(*self.unpack("qqqqiiiqiiq"))

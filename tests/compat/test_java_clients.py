@@ -109,7 +109,6 @@ def test_zk_cli_keeps_its_session_and_watches_through_a_leader_kill(tmp_path):
         cli.expect("state:Disconnected")
         eventually(its_member)
 
-        # zkCli exits on a lost connection, and its member may be in an election: wait for both.
         ensemble.wait_until_serving()
         cli.ask("set /app two", "type:NodeDataChanged path:/app$")
         cli.ask("create /app/box/n", "type:NodeCreated path:/app/box/n$")
