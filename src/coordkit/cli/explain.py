@@ -4,14 +4,19 @@ To add a topic, write a function that returns a Trace, and decorate it with `@to
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from coordkit.cli.output import echo_table
+from coordkit.model import make_zxid
 from coordkit.testing import diagrams, paxos_stories
+from coordkit.testing.simulator import stories
 from coordkit.testing.trace import Trace
+
+MAX_VOTERS = 9
 
 
 @click.group()
@@ -43,6 +48,93 @@ def topic(name: str) -> Callable[[Callable[..., Trace]], click.Command]:
         return draw
 
     return register
+
+
+def _read_order(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    order = [int(item) for item in text.split(",") if re.fullmatch(r"\s*[1-9]\s*", item)]
+    if len(set(order)) != text.count(",") + 1:
+        raise click.BadParameter(f"give different ids from 1 to {MAX_VOTERS}, such as 5,1,2")
+    return order
+
+
+def _read_histories(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[int, int]:
+    matches = [re.fullmatch(r"([1-9])=([1-9][0-9]{0,8})\.([1-9][0-9]{0,8})", text) for text in texts]
+    histories = {int(found[1]): make_zxid(int(found[2]), int(found[3])) for found in matches if found}
+    if len(histories) != len(texts):
+        raise click.BadParameter("give ID=EPOCH.COUNTER, such as 2=1.7, at most once for each member")
+    return histories
+
+
+@topic("election")
+@click.option(
+    "--start",
+    "order",
+    default="1,2,3,4,5",
+    show_default=True,
+    metavar="IDS",
+    callback=_read_order,
+    help="Who starts, in order.",
+)
+@click.option(
+    "--voters",
+    type=click.IntRange(1, MAX_VOTERS),
+    help="How many there are.  [default: the highest id named]",
+)
+@click.option(
+    "--history",
+    "histories",
+    multiple=True,
+    metavar="ID=EPOCH.COUNTER",
+    callback=_read_histories,
+    help="The last zxid on a member's disk. A member without one is empty.",
+)
+@click.option("--messages", is_flag=True, help="Show the messages too.")
+def election(order: list[int], voters: int | None, histories: dict[int, int], messages: bool) -> Trace:
+    """Members start one by one, and choose a leader."""
+    highest = max([*order, *histories])
+    if voters is not None and voters < highest:
+        raise click.UsageError(f"member {highest} is not among {voters} voters")
+    return stories.election(voters or highest, order, histories, messages=messages)
+
+
+_voters_option = click.option(
+    "--voters", type=click.IntRange(3, MAX_VOTERS), default=3, show_default=True, help="How many there are."
+)
+
+
+@topic("zab-write")
+@_voters_option
+@click.option(
+    "--via",
+    type=click.Choice(["follower", "leader"]),
+    default="follower",
+    show_default=True,
+    help="Whom the client asks.",
+)
+def zab_write(voters: int, via: str) -> Trace:
+    """One write goes through the leader to a majority."""
+    return stories.write(voters, via_leader=via == "leader")
+
+
+@topic("zab-failover")
+@_voters_option
+@click.option("--planned", is_flag=True, help="Stop the leader in good order, so that it hands over.")
+def zab_failover(voters: int, planned: bool) -> Trace:
+    """The leader crashes in the middle of a write, and later returns."""
+    return (stories.hand_over if planned else stories.failover)(voters)
+
+
+@explain.command("zab-costs")
+def zab_costs() -> None:
+    """Count the message delays and messages in one ZAB write."""
+    rows = [
+        (via, voters, *stories.cost(stories.write(voters, via_leader=via == "Leader")))
+        for via in ("Leader", "Follower")
+        for voters in (3, 5)
+    ]
+    echo_table(("Client asks", "Voters", "Message delays", "Messages"), rows)
 
 
 def _acceptors_option(default: int) -> Callable[[Callable[..., Trace]], Callable[..., Trace]]:

@@ -46,7 +46,7 @@ class Operation:
     action: Action
     path: str
     start: float
-    value: bytes | None = None  # written or read
+    value: bytes | None = attrs.field(default=None, repr=lambda value: repr(value)[:40])  # written or read
     expected_version: int = -1
     end: float = inf
     outcome: Outcome = Outcome.UNKNOWN
@@ -83,6 +83,7 @@ def check_history(operations: Iterable[Operation]) -> None:
         _check_real_time(on_path, writers)
     _check_zxids_follow_real_time(operations)
     _check_session_order(operations, by_path)
+    _check_order_of_writes(operations)
 
 
 def check_lock(tenures: Iterable[Tenure]) -> None:
@@ -175,7 +176,7 @@ def _check_zxids_follow_real_time(operations: list[Operation]) -> None:
 
 
 def _check_session_order(operations: list[Operation], by_path: dict[str, list[Operation]]) -> None:
-    """A session's view of the whole tree never goes back, and its writes apply in the order called."""
+    """A session's view of the whole tree never goes back."""
     changes = {path: {op.version: op.mzxid for op in _succeeded(ops)} for path, ops in by_path.items()}
     following = {
         (path, version): zxids[later]
@@ -195,3 +196,15 @@ def _check_session_order(operations: list[Operation], by_path: dict[str, list[Op
             raise Violation("session order", f"{op} is behind the same session's {before}")
         if op.mzxid > before.mzxid:
             latest[op.session] = op
+
+
+def _check_order_of_writes(operations: list[Operation]) -> None:
+    """A session's writes apply in the order called, those whose replies were lost included."""
+    zxids = {(op.path, op.value): op.mzxid for op in _succeeded(operations)}
+    last: dict[Hashable, Operation] = {}
+    for op in operations:
+        if op.action is Action.WRITE and (op.path, op.value) in zxids:
+            before = last.get(op.session)
+            if before and zxids[before.path, before.value] >= zxids[op.path, op.value]:
+                raise Violation("session order", f"{op} took effect ahead of the same session's {before}")
+            last[op.session] = op

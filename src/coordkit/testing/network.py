@@ -58,6 +58,9 @@ class End:
     def send(self, data: bytes) -> None:
         if self.open:
             self._queued_bytes += len(data)
+            while (size := self._network.packet_size(len(data))) < len(data):
+                self._put(data[:size])
+                data = data[size:]
             self._put(data)
             if self._queued_bytes > SOCKET_BUFFER_BYTES:
                 self._report_backlog()
@@ -169,6 +172,7 @@ class Network:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.latency: Callable[[End], float] = lambda sender: 0.0
+        self.packet_size: Callable[[int], int] = int  # how many of so many bytes travel together
         self.tap: Callable[[End, bytes], None] | None = None  # sees the sender and the bytes as they arrive
         self.listeners: dict[tuple[Node, bool], Callable[[End], None]] = {}  # by node and `is_peer`
         self.ends: dict[End, None] = {}  # those that are open

@@ -160,8 +160,9 @@ class Process:
         self._timer, self._timer_at = None, inf
         if self.paused or member is None:
             return
-        # The nudge keeps rounding from waking the member just before its time.
-        now = max(time * self.clock_rate - self._lost_seconds + 1e-9, member.now)
+        now = max(time * self.clock_rate - self._lost_seconds, member.now)
+        if now < self._due_at < now + 1e-9:  # rounding has woken it just before its time
+            now = self._due_at
         member.begin_turn(now, world.wall_time_at_zero + time + self.wall_clock_offset)
         if self._inputs:
             inputs, self._inputs = self._inputs, []

@@ -44,8 +44,8 @@ class Server(NamedTuple):
         )
 
     def __str__(self) -> str:
-        # Curator's parser insists on two ports.
-        election_port = self.address.port if self.election_port is None else self.election_port
+        # Curator parses these lines, and insists on two different ports.
+        election_port = 0 if self.election_port in (None, self.address.port) else self.election_port
         text = f"{self.address}:{election_port}:{'observer' if self.observer else 'participant'}"
         return f"{text};{self.client_address}" if self.client_address else text
 

@@ -1,0 +1,306 @@
+"""Random faults. Each one undoes itself after a while, and `calm` undoes all that are left."""
+
+import errno
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import attrs
+
+from coordkit.client.calls import Call
+from coordkit.testing.network import End, Node
+from coordkit.testing.process import Crash, Process
+from coordkit.testing.simulator.client import SimClient
+from coordkit.testing.simulator.plan import SUPER_CREDENTIAL, Fault, Plan
+from coordkit.testing.simulator.referee import Referee
+from coordkit.testing.simulator.workload import Workload
+from coordkit.testing.world import World, server_for
+from coordkit.wire import encode_requests
+from coordkit.wire.codes import Op
+from coordkit.wire.jute import LONG
+from coordkit.zab.follower import Follower
+from coordkit.zab.membership import format_servers
+
+MAX_AMBUSHES = 12  # each causes new phases, and so more ambushes
+
+
+class Nemesis:
+    def __init__(self, world: World, plan: Plan, referee: Referee, workload: Workload) -> None:
+        self._world, self._plan, self._referee, self._workload = world, plan, referee, workload
+        self._scheduler, self._rng = world.scheduler, world.scheduler.rng
+        self._raging = True
+        self._ambushes = 0
+        self._cures: dict[Callable[[], object], None] = {}
+        self.absent: set[int] = set()
+        self.admin: SimClient | None = None
+        self._strikes: dict[Fault, Callable[[Process], object]] = {
+            Fault.CRASH: self._crash,
+            Fault.CRASH_AT_DISK_STEP: self._crash_at_disk_step,
+            Fault.BLACKOUT: self._blackout,
+            Fault.STOP: lambda process: world.stop(process.id),
+            Fault.PAUSE: self._pause,
+            Fault.FULL_DISK: self._fill_disk,
+            Fault.FAILING_DISK: self._fail_disk,
+            Fault.SLOW_DISK: self._slow_disk,
+            Fault.WIPE: self._wipe,
+            Fault.PARTITION: partial(self._partition, one_way=False),
+            Fault.ONE_WAY_PARTITION: partial(self._partition, one_way=True),
+            Fault.ISOLATION: self._isolate,
+            Fault.STRANDED_LEADER: self._strand_leader,
+            Fault.CUT_OFF_CLIENT: self._cut_off_client,
+            Fault.STALL: self._stall,
+            Fault.RESET: self._reset,
+            Fault.HAND_OVER: self._hand_over,
+            Fault.RECONFIG: self._reconfigure,
+        }
+        referee.on_new_phase = self._consider_ambush
+        referee.on_down = self._restart_later
+        for process in world.processes.values():
+            self._scheduler.call_later(self._ticks(self._rng.choice((0, 0, 1))), self._start, process)
+        self._scheduler.call_later(self._ticks(plan.fault_gap), self._rage)
+
+    def calm(self) -> None:
+        """Some members may stay down until `bring_back`, if the rest ought to manage without them."""
+        self._raging = False
+        self._choose_absentees()
+        for cure in list(self._cures):
+            self._cure(cure)
+        for process in self._world.processes.values():
+            process.disk.before_step = None
+            self._start(process)
+
+    def _choose_absentees(self) -> None:
+        referee = self._referee
+        if not referee.committed or self._rng.random() < 0.5:
+            return
+        for member in self._rng.sample(self._plan.members, len(self._plan.members)):
+            useless = referee.empty | self.absent | {member}
+            if all(2 * len(voters - useless) > len(voters) for voters in referee.deciding_sets):
+                self.absent.add(member)
+                self._world.crash(member, power_cut=self._rng.random() < 0.5)
+
+    def bring_back(self) -> None:
+        absent, self.absent = self.absent, set()
+        for member in sorted(absent):
+            self._start(self._world.processes[member])
+
+    # When, and whom
+
+    def _ticks(self, mean: float) -> float:
+        return self._rng.expovariate(1) * mean * self._plan.tick_seconds
+
+    def _duration(self) -> float:
+        return self._ticks(self._rng.choice((0.1, 1, self._plan.sync_limit, 2 * self._plan.sync_limit)))
+
+    def _rage(self) -> None:
+        if self._raging:
+            self._strike(self._leader_or(self._rng.choice(self._plan.members), 0.4))
+            self._scheduler.call_later(self._ticks(self._plan.fault_gap), self._rage)
+
+    def _leader_or(self, member: int, chance: float) -> int:
+        return (self._rng.random() < chance and self._world.leader()) or member
+
+    def _consider_ambush(self, process: Process) -> None:
+        assert process.member
+        role = process.member.peer.role
+        rare = isinstance(role, Follower) and role.synced_by == "TRUNC" and not role.serving
+        if rare and self._raging and self._rng.random() < 0.3:
+            self._crash_at_disk_step(process)
+        elif self._raging and self._ambushes < MAX_AMBUSHES and self._rng.random() < self._plan.ambush_chance:
+            self._ambushes += 1
+            delay = self._ticks(self._rng.choice((0, self._plan.latency, self._plan.disk_latency)))
+            self._scheduler.call_later(delay, self._strike, self._leader_or(process.id, 0.2))
+
+    def _strike(self, member: int) -> None:
+        if self._raging:
+            fault = self._rng.choice(self._plan.faults)
+            if self._strikes[fault](self._world.processes[member]) is not False:
+                self._referee.reached[fault.value] += 1
+
+    def _cure_later(self, cure: Callable[[], object]) -> None:
+        self._cures[cure] = None
+        self._scheduler.call_later(self._duration(), self._cure, cure)
+
+    def _cure(self, cure: Callable[[], object]) -> None:
+        if cure in self._cures:
+            del self._cures[cure]
+            cure()
+
+    # Processes
+
+    def _restart_later(self, process: Process) -> None:
+        self._scheduler.call_later(self._duration() if self._raging else 0, self._start, process)
+
+    def _start(self, process: Process) -> None:
+        if process.member is None and process.id not in self.absent:
+            drift = self._plan.drift
+            process.clock_rate = self._rng.uniform(1 - drift, 1 + drift)
+            process.wall_clock_offset = self._rng.uniform(-100, 100) * drift
+            if self._raging and Fault.CRASH_AT_DISK_STEP in self._plan.faults and self._rng.random() < 0.3:
+                self._crash_at_disk_step(process)
+            self._world.start(process.id)
+            if process.member is None:
+                self._referee.reached["stopped during recovery"] += 1
+
+    def _crash(self, process: Process) -> None:
+        self._world.crash(process.id, power_cut=self._rng.random() < 0.6)
+
+    def _blackout(self, process: Process) -> None:
+        for member in self._plan.members:
+            self._world.crash(member, power_cut=True)
+
+    def _pause(self, process: Process) -> None:
+        self._world.pause(process.id)
+        self._cure_later(partial(self._world.resume, process.id))
+
+    # Disks
+
+    def _raise_at_disk_step(self, process: Process, error: Exception) -> None:
+        steps = iter(range(self._rng.randrange(self._rng.choice((3, 8, 25)))))
+
+        def count_down(operation: str, name: str) -> None:
+            if next(steps, None) is None:
+                process.disk.before_step = None
+                raise error
+
+        process.disk.before_step = count_down
+
+    def _crash_at_disk_step(self, process: Process) -> None:
+        self._raise_at_disk_step(process, Crash(power_cut=self._rng.random() < 0.7))
+
+    def _fail_disk(self, process: Process) -> None:
+        self._raise_at_disk_step(process, OSError(errno.EIO, "Input/output error"))
+
+    def _fill_disk(self, process: Process) -> None:
+        self._world.fill_disk(process.id)
+        self._cure_later(partial(self._world.fill_disk, process.id, False))
+
+    def _slow_disk(self, process: Process) -> None:
+        self._world.record(process.id, "its disk is slow")
+        process.disk_latency = partial(self._ticks, self._rng.choice((0.5, 2, self._plan.init_limit)))
+        self._cure_later(partial(self.set_usual_disk_latency, process))
+
+    def set_usual_disk_latency(self, process: Process) -> None:
+        latency = self._plan.disk_latency
+        process.disk_latency = partial(self._ticks, latency) if latency else None
+
+    def _wipe(self, process: Process) -> bool:
+        """No ensemble survives a majority of empty members, so that is left out."""
+        referee = self._referee
+        empty = referee.empty | {process.id}
+        if not referee.committed or any(
+            2 * len(voters & empty) > len(voters) for voters in referee.voter_sets
+        ):
+            return False
+        referee.empty = empty
+        if self._rng.random() < 0.5:
+            process.settings = attrs.evolve(process.settings, join=True)
+        self._crash(process)
+        self._world.wipe(process.id)
+        return True
+
+    # The network
+
+    def _block(self, one: list[Node], other: list[Node], *, one_way: bool = False) -> None:
+        self._world.partition(one, other, one_way=one_way)
+
+        def cure() -> None:
+            self._world.record(None, f"{one} can reach {other} again")
+            self._world.network.unblock({*product(one, other), *product(other, one)})
+
+        self._cure_later(cure)
+
+    def _partition(self, process: Process, *, one_way: bool) -> None:
+        others: list[Node] = [member for member in self._plan.members if member != process.id]
+        self._rng.shuffle(others)
+        cut = self._rng.randint(0, len(others) // 2)
+        # Some may be on neither side, and reach both.
+        sides = [[process.id, *others[:cut]], others[cut + (self._rng.random() < 0.3) :]]
+        self._rng.shuffle(sides)
+        self._block(sides[0], sides[1], one_way=one_way)
+
+    def _isolate(self, process: Process) -> None:
+        self._block([process.id], [member for member in self._plan.members if member != process.id])
+
+    def _strand_leader(self, process: Process) -> bool:
+        """End a leader whose last entries have reached only some of the others."""
+        leader = self._world.leader()
+        if leader is None:
+            return False
+        share = self._rng.choice((0.5, 1))
+        deaf = [m for m in self._plan.members if m != leader and self._rng.random() < share]
+        links = [end for end in self._world.network.ends if end.node == leader and end.other.node in deaf]
+        self._world.record(leader, f"its links to {deaf} stall")
+        for end in links:
+            end.set_stalled(True)
+        for user in self._workload.active:
+            if user.has_registers:
+                user.write()
+        ticks = 8 * self._plan.latency + 4 * self._plan.disk_latency
+        self._scheduler.call_later(ticks * self._plan.tick_seconds, self._end_stranded, leader, links, deaf)
+        return True
+
+    def _end_stranded(self, leader: int, links: list[End], deaf: list[int]) -> None:
+        for end in links:
+            end.reset()
+            end.set_stalled(False)
+        if self._raging:
+            self._crash(self._world.processes[leader])
+            informed = [m for m in self._plan.members if m != leader and m not in deaf]
+            if informed and Fault.WIPE in self._plan.faults:
+                self._wipe(self._world.processes[self._rng.choice(informed)])
+
+    def _cut_off_client(self, process: Process) -> None:
+        self._block([self._rng.choice(self._workload.active).client.name], [*self._plan.members])
+
+    def _some_ends(self, process: Process, what: str) -> list[End]:
+        ends = [end for end in self._world.network.ends if process.id in (end.node, end.other.node)]
+        chosen = self._rng.sample(ends, min(len(ends), self._rng.choice((1, 2, 4))))
+        for end in chosen:
+            self._world.record(None, f"a link from {end.node} to {end.other.node} {what}")
+        return chosen
+
+    def _stall(self, process: Process) -> None:
+        for end in self._some_ends(process, "stalls"):
+            end.set_stalled(True)
+            self._cure_later(partial(end.set_stalled, False))
+        if self._rng.random() < 0.5:
+            self._scheduler.call_later(self._ticks(1), self._drop_clients, process)
+
+    def _drop_clients(self, process: Process) -> None:
+        """They move to other members, while their last writes may be stuck on the way to the leader."""
+        for end in list(self._world.network.ends):
+            if self._raging and end.node == process.id and not end.is_peer:
+                end.reset()
+
+    def _reset(self, process: Process) -> None:
+        for end in self._some_ends(process, "is reset"):
+            end.reset()
+
+    # The operator
+
+    def _ask(self, what: str, opcode: int, body: bytes) -> None:
+        plan = self._plan
+        if self.admin is None:
+            self.admin = SimClient(self._world, "admin", plan.members, 10 * plan.tick_seconds)
+            self.admin.submit(self.admin.requests.add_auth("digest", SUPER_CREDENTIAL))
+
+        def answered(call: Call[Any]) -> None:
+            self._world.record("admin", f"{what}: {type(call.error).__name__ if call.error else 'done'}")
+            if call.error is None:
+                self._referee.reached[f"{what.split()[0]} granted"] += 1
+
+        self.admin.submit(self.admin.requests.raw(opcode, body), answered)
+
+    def _hand_over(self, process: Process) -> None:
+        successor = self._rng.choice((-1, process.id))
+        self._ask(f"hand-over to {successor}", Op.HAND_OVER, LONG.pack(successor))
+
+    def _reconfigure(self, process: Process) -> None:
+        rng, members = self._rng, self._plan.members
+        chosen = rng.sample(members, rng.randint(1, len(members))) if rng.random() < 0.5 else [process.id]
+        servers = {m: server_for(m, observer=rng.random() < 0.25) for m in chosen}
+        lines, ids = format_servers(servers), ",".join(map(str, chosen))
+        change = rng.choice([(lines, None, None), (None, ids, None), (None, None, lines)])
+        self._ask(f"reconfig {change}", Op.RECONFIG, encode_requests.reconfig(*change, -1))

@@ -1,0 +1,112 @@
+"""What a seed draws before its run begins. Durations are in ticks unless they say otherwise."""
+
+import enum
+from random import Random
+from typing import Self
+
+import attrs
+
+from coordkit.model import digest_id
+from coordkit.server.core.settings import Settings
+from coordkit.testing.world import server_for
+
+SUPER_CREDENTIAL = b"admin:simulated"
+SUPER_DIGESTS = frozenset({digest_id(SUPER_CREDENTIAL).id})
+TAME_DRIFT = 0.04  # within what the client allows for when it vouches for a lock
+WILD_DRIFT = 0.4
+
+
+class Fault(enum.Enum):
+    CRASH = "crash"
+    CRASH_AT_DISK_STEP = "crash at a disk step"
+    BLACKOUT = "power cut for all"
+    STOP = "orderly stop"
+    PAUSE = "pause"
+    FULL_DISK = "full disk"
+    FAILING_DISK = "failing disk"
+    SLOW_DISK = "slow disk"
+    WIPE = "wiped disk"
+    PARTITION = "partition"
+    ONE_WAY_PARTITION = "one-way partition"
+    ISOLATION = "isolated member"
+    STRANDED_LEADER = "leader stranded with writes"
+    CUT_OFF_CLIENT = "isolated client"
+    STALL = "stalled link"
+    RESET = "reset link"
+    HAND_OVER = "hand-over request"
+    RECONFIG = "reconfig request"
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    voters: int
+    observers: int
+    spares: int  # started to join, and in no membership until a reconfig adds them
+    clients: int
+    tick_seconds: float
+    sync_limit: int
+    init_limit: int
+    session_timeout: float
+    snapshot_count: int
+    snapshots_kept: int
+    log_cache_bytes: int
+    separate_log_directory: bool
+    latency: float
+    disk_latency: float
+    fragmentation: float  # the chance that bytes sent together arrive apart
+    drift: float
+    value_bytes: int
+    storm: float
+    fault_gap: float
+    request_gap: float
+    ambush_chance: float  # of a fault just as a member changes phase
+    faults: tuple[Fault, ...] = attrs.field(repr=lambda faults: str([fault.value for fault in faults]))
+
+    @classmethod
+    def draw(cls, rng: Random) -> Self:
+        # A run with a few kinds of fault meets each often enough for them to combine.
+        faults = tuple(rng.sample(list(Fault), rng.choice((3, 4, 6, 9, len(Fault)))))
+        return cls(
+            voters=rng.choices(range(1, 8), (2, 2, 24, 3, 6, 1, 1))[0],
+            observers=rng.choice((0, 0, 0, 0, 0, 1, 1, 2)),
+            spares=rng.choice((0, 1, 1, 2)) if Fault.RECONFIG in faults else 0,
+            clients=rng.randint(2, 3),
+            tick_seconds=rng.choice((0.01, 0.02, 0.05, 0.5)),
+            sync_limit=rng.choice((1, 2, 2, 4)),
+            init_limit=rng.randint(4, 10),
+            session_timeout=rng.uniform(2, 7),
+            snapshot_count=rng.choice((3, 10, 30, 1000)),
+            snapshots_kept=rng.choice((1, 2, 2, 0)),
+            log_cache_bytes=rng.choice((0, 2000, 1 << 20, 1 << 20)),
+            separate_log_directory=rng.random() < 0.3,
+            latency=rng.choice((0.002, 0.01, 0.04)),
+            disk_latency=rng.choice((0, 0.005, 0.03, 0.1)),
+            fragmentation=rng.choice((0, 0.1, 0.4)),
+            drift=rng.choice((0, TAME_DRIFT, TAME_DRIFT, WILD_DRIFT)),
+            value_bytes=rng.choices((0, 700, 150_000), (60, 39, 1))[0],
+            storm=rng.uniform(6, 16),
+            fault_gap=rng.choice((0.7, 1.5, 2.5)),
+            request_gap=rng.choice((0.5, 1, 2)),
+            ambush_chance=rng.choice((0.02, 0.05, 0.15)),
+            faults=faults,
+        )
+
+    @property
+    def members(self) -> range:
+        return range(1, self.voters + self.observers + self.spares + 1)
+
+    def settings(self, member: int) -> Settings:
+        founders = range(1, self.voters + self.observers + 1)
+        return Settings(
+            id=member,
+            servers={m: server_for(m, observer=m > self.voters) for m in (*founders, member)},
+            join=member not in founders,
+            tick=self.tick_seconds,
+            sync_limit=self.sync_limit,
+            init_limit=self.init_limit,
+            min_session_timeout=2 * self.tick_seconds,
+            reap_interval=3 * self.tick_seconds,
+            snapshot_count=self.snapshot_count,
+            log_cache_bytes=self.log_cache_bytes,
+            super_digests=SUPER_DIGESTS,
+        )

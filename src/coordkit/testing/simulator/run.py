@@ -1,0 +1,154 @@
+"""One seed's run: a storm of faults under load, then calm, in which everything must recover."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from itertools import chain, repeat
+from typing import NamedTuple
+
+from coordkit.errors import DamagedDataError
+from coordkit.testing.disk import Disk, VolatileDirectory
+from coordkit.testing.linearizability import Action, Outcome, Violation, check_history, check_lock
+from coordkit.testing.network import End
+from coordkit.testing.simulator.narrator import narrate
+from coordkit.testing.simulator.nemesis import Nemesis
+from coordkit.testing.simulator.plan import TAME_DRIFT, Plan
+from coordkit.testing.simulator.referee import Referee
+from coordkit.testing.simulator.workload import REGISTERS, User, Workload
+from coordkit.testing.trace import Trace
+from coordkit.testing.world import World
+
+RECOVERY_TICKS = 150  # a slow disk's last write may take tens of them
+LAST_ATTEMPTS = 20
+MAX_STEPS = 300_000  # for one wait; only members that spin without time passing need more
+
+
+class Result(NamedTuple):
+    seed: int
+    plan: Plan
+    broken: str | None  # the name of the check that failed
+    failure: str | None
+    reached: Counter[str]
+    trace: Trace | None
+
+
+def run_seed(seed: int, *, record: bool = False) -> Result:
+    """Recording a trace does not change the run."""
+    run = _Run(seed)
+    trace = narrate(run.world) if record else None
+    broken = failure = None
+    try:
+        run.storm()
+        run.recover()
+        run.check_records()
+    except Violation as violation:
+        broken, failure = violation.check, str(violation)
+    except DamagedDataError as error:
+        broken, failure = "recovery", f"recovery: {error}"
+    except Exception:
+        broken, failure = "no exception", traceback.format_exc()
+    return Result(seed, run.plan, broken, failure, +run.referee.reached, trace)
+
+
+class _Run:
+    def __init__(self, seed: int) -> None:
+        self.world = world = World(seed)
+        self._scheduler, self._rng = world.scheduler, world.scheduler.rng
+        self.plan = plan = Plan.draw(self._rng)
+        for member in plan.members:
+            logs = VolatileDirectory() if plan.separate_log_directory else None
+            world.add(
+                plan.settings(member), Disk(VolatileDirectory(), logs)
+            ).snapshots_kept = plan.snapshots_kept
+        world.network.latency, world.network.packet_size = self._latency, self._packet_size
+        self.referee = Referee(world)
+        self._workload = Workload(world, plan)
+        self._nemesis = Nemesis(world, plan, self.referee, self._workload)
+        for process in world.processes.values():
+            self._nemesis.set_usual_disk_latency(process)
+
+    def _latency(self, sender: End) -> float:
+        chance = self._rng.random()
+        return self.plan.latency * self.plan.tick_seconds * (chance + 0.2 if chance < 0.97 else 6)
+
+    def _packet_size(self, size: int) -> int:
+        return (
+            self._rng.randint(1, size) if size > 30 and self._rng.random() < self.plan.fragmentation else size
+        )
+
+    def _wait(self, what: str, condition: Callable[[], object]) -> None:
+        """Looks only a few times a tick, which is much cheaper than after every step."""
+        deadline = self._scheduler.now + RECOVERY_TICKS * self.plan.tick_seconds
+        while not condition():
+            if self._scheduler.now > deadline:
+                raise Violation("progress", f"{RECOVERY_TICKS} calm ticks were not enough for {what}")
+            self._run_for(0.25)
+
+    def _run_for(self, ticks: float) -> None:
+        out_of_steps = chain(repeat(False, MAX_STEPS), [True]).__next__
+        if self._scheduler.run_until(out_of_steps, ticks * self.plan.tick_seconds):
+            raise Violation("progress", "the members are spinning")
+
+    def storm(self) -> None:
+        self._run_for(self.plan.storm)
+        self.world.record(None, "the faults stop")
+        self._nemesis.calm()
+        self._workload.running = False
+
+    def recover(self) -> None:
+        world, workload = self.world, self._workload
+        if self._nemesis.absent:
+            self._wait("a bare majority to commit", self._majority_commits())
+            self.referee.reached["progress with members down"] += 1
+            self._nemesis.bring_back()
+        self._wait("every member to serve", lambda: len(world.serving()) == len(world.processes))
+        for user in [user for user in workload.active if user.has_registers] or [self._new_user()]:
+            self._finish(user)
+        for user in workload.active:
+            user.leave(politely=True)
+        if self._nemesis.admin:
+            self._nemesis.admin.close()
+        self._wait("every session to end", lambda: not self.referee.sessions)
+        self._wait("the members to converge", lambda: self.referee.converged(world.processes))
+
+    def _majority_commits(self) -> Callable[[], bool]:
+        """A change of membership that was still on its way may need those who are down."""
+        referee, absent = self.referee, self._nemesis.absent
+        user = self._workload.add_user()
+        return lambda: (
+            user.has_registers
+            or any(
+                2 * len(voters - absent - referee.empty) <= len(voters) for voters in referee.deciding_sets
+            )
+        )
+
+    def _new_user(self) -> User:
+        user = self._workload.add_user()
+        self._wait("a new client to be served", lambda: user.has_registers)
+        return user
+
+    def _finish(self, user: User) -> None:
+        """Reading everything also shows up a lost write, or a watch that never fired."""
+        for _ in range(LAST_ATTEMPTS):
+            write = user.write()
+            reads = [user.read(path, synced=True) for path in REGISTERS]
+            self._wait("a client's requests to end", lambda: user.client.idle)
+            if write.outcome is Outcome.OK and all(read.action is Action.SYNCED_READ for read in reads):
+                return
+        raise Violation("progress", f"{user.client.name} failed {LAST_ATTEMPTS} times in calm weather")
+
+    def check_records(self) -> None:
+        workload, reached = self._workload, self.referee.reached
+        check_history(workload.operations)
+        if self.plan.drift <= TAME_DRIFT:
+            check_lock(workload.tenures)
+            for session, safe_until in workload.safe_until.items():
+                if (ended_at := self.referee.session_ended_at[session]) < safe_until:
+                    raise Violation(
+                        "session lifetime", f"{session:#x} ended {safe_until - ended_at:.3f} s early"
+                    )
+        writes = Counter(op.outcome for op in workload.operations if op.action is Action.WRITE)
+        reached["write acknowledged"] += writes[Outcome.OK]
+        reached["write with unknown outcome"] += writes[Outcome.UNKNOWN]
+        reached["lock held"] += len(workload.tenures)
+        reached["watch fired"] += workload.watch_events

@@ -1,0 +1,103 @@
+"""Short runs that each show one thing. A story sets the requests and the faults; the members do the rest."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from itertools import pairwise
+
+from coordkit.disk.storage import Storage
+from coordkit.model import counter_of, epoch_of, make_zxid
+from coordkit.testing.paxos_stories import Cost
+from coordkit.testing.process import Process
+from coordkit.testing.simulator.client import SimClient
+from coordkit.testing.simulator.narrator import describe, describe_with_votes, narrate
+from coordkit.testing.simulator.stage import LATENCY, Stage
+from coordkit.testing.trace import Kind, Trace
+from coordkit.testing.world import World
+from coordkit.zab.membership import Membership
+from coordkit.zab.messages import Entry
+from coordkit.zab.ports import Epochs
+
+_LONG_ENOUGH = 30 * LATENCY
+
+
+def election(voters: int, order: Sequence[int], histories: Mapping[int, int], *, messages: bool) -> Trace:
+    """Members start one by one. `histories` has the last zxid of each that is not empty."""
+    world = World.of(voters)
+    world.network.latency = lambda sender: LATENCY
+    for member, last_zxid in histories.items():
+        _write_history(world.processes[member], last_zxid, list(histories.values()))
+    trace = narrate(world, describe_with_votes if messages else lambda message: None)
+    for member in order:
+        world.start(member)
+        world.scheduler.run_for(100 * LATENCY)
+    return trace
+
+
+def _write_history(process: Process, last_zxid: int, everyones: list[int]) -> None:
+    """Logs agree within an epoch. Of an earlier epoch, a log has only the opening entry."""
+    openings = {make_zxid(epoch_of(zxid), 1) for zxid in (make_zxid(1, 1), *everyones)}
+    same_epoch = {zxid for zxid in everyones if epoch_of(zxid) == epoch_of(last_zxid)}
+    zxids = sorted(zxid for zxid in openings | same_epoch if zxid <= last_zxid)
+    membership = Membership(process.settings.servers, ensemble_id=1).encode()
+    entries = [
+        Entry(
+            previous,
+            zxid,
+            min(previous, zxids[0]),
+            counter_of(zxid) == 1,
+            membership if counter_of(zxid) == 1 else b"",
+        )
+        for previous, zxid in pairwise([0, *zxids])
+    ]
+    with closing(Storage(process.disk.data, process.disk.logs, process.id)) as storage:
+        storage.open()
+        storage.write([*entries, Epochs(epoch_of(last_zxid), epoch_of(last_zxid))])
+
+
+def _at_rest(voters: int, via: int) -> tuple[Stage, SimClient, Trace]:
+    """The highest id leads, and a client is connected to member `via`."""
+    stage = Stage(voters)
+    trace = narrate(stage.world, describe)
+    stage.start()
+    client = stage.client(via)
+    client.do(client.requests.create("/colour"))
+    stage.run(_LONG_ENOUGH)
+    trace.events.clear()
+    return stage, client, trace
+
+
+def write(voters: int, *, via_leader: bool) -> Trace:
+    stage, client, trace = _at_rest(voters, voters if via_leader else 1)
+    client.do(client.requests.set("/colour", b"red"))
+    stage.run(_LONG_ENOUGH)
+    return trace
+
+
+def failover(voters: int) -> Trace:
+    """The leader crashes when it alone has logged a write. Later it comes back."""
+    stage, client, trace = _at_rest(voters, 1)
+    world, before = stage.world, stage.referee.committed
+    call = client.submit(client.requests.set("/colour", b"red"))
+    stage.until(lambda: world.member(voters).history.last_zxid > before)
+    for end in [end for end in world.network.ends if end.node == voters]:
+        end.reset()
+    world.crash(voters)
+    stage.until(lambda: call.done)
+    stage.run(_LONG_ENOUGH)
+    stage.start(voters)
+    return trace
+
+
+def hand_over(voters: int) -> Trace:
+    """The leader is stopped, as for an upgrade."""
+    stage, _, trace = _at_rest(voters, 1)
+    stage.world.stop(voters)
+    stage.run(_LONG_ENOUGH)
+    return trace
+
+
+def cost(trace: Trace) -> Cost:
+    """What a write took between members: delays until the member that was asked could answer."""
+    messages = [event for event in trace.events if event.kind is Kind.MESSAGE]
+    request, reply = (event for event in messages if "C1" in (event.actor, event.target))
+    return Cost(round((reply.time - request.time) / LATENCY) - 1, len(messages) - 2)

@@ -1,0 +1,111 @@
+"""Random runs, and `coordkit simulate`."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+from click.testing import CliRunner
+
+from coordkit.cli import main
+from coordkit.disk.log import LogWriter
+from coordkit.store import state
+from coordkit.testing.simulator.plan import Fault
+from coordkit.testing.simulator.run import run_seed
+from coordkit.zab import history, leader, learner
+from tests.support.planting import Edit, plant
+
+MUST_BE_REACHED = {
+    *(fault.value for fault in Fault),
+    *("DIFF", "TRUNC", "SNAP", "crash during DIFF", "crash during TRUNC", "crash during SNAP"),
+    *("crash during reconfig", "reconfig granted", "hand-over granted", "stopped during recovery"),
+    *("write acknowledged", "write with unknown outcome", "lock held", "watch fired", "session ended"),
+    "progress with members down",
+}
+
+
+def passing(seeds):
+    reached = Counter()
+    for result in map(run_seed, seeds):
+        assert result.failure is None, f"coordkit simulate --seed {result.seed}\n{result.failure}"
+        reached += result.reached
+    return reached
+
+
+@pytest.mark.timeout(300)
+def test_the_first_seeds_pass_and_reach_every_kind_of_trouble():
+    assert MUST_BE_REACHED - passing(range(200)).keys() == set()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_seeds_pass_with_tiny_windows_and_batches(monkeypatch):
+    for module in (leader, learner):
+        monkeypatch.setattr(module, "WINDOW_BYTES", 600)
+    monkeypatch.setattr(leader, "BATCH_BYTES", 1)
+    monkeypatch.setattr(state, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(history, "MAX_RETAINED_BYTES", 5000)
+    assert passing(range(1000, 1150))["crash during SNAP"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_seeds_pass_when_epochs_keep_running_out_of_zxids(monkeypatch):
+    monkeypatch.setattr(leader, "FIRST_COUNTER", leader.LAST_COUNTER - 60)
+    assert passing(range(2000, 2150))["write acknowledged"]
+
+
+def simulate(*arguments):
+    return CliRunner().invoke(main, ["simulate", *map(str, arguments)], env={"COLUMNS": "200"})
+
+
+def test_a_seed_replays_exactly_whatever_the_hash_seed():
+    code = (
+        "from coordkit.testing.simulator.run import run_seed\n"
+        "for seed in range(6): print(run_seed(seed, record=True).trace.events)"
+    )
+    traces = {
+        subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": hash_seed})
+        for hash_seed in ("1", "2")
+    }
+    assert len(traces) == 1
+    assert b"NewLeader" in traces.pop()
+
+
+def test_recording_does_not_change_a_run():
+    for seed in range(5):
+        assert run_seed(seed, record=True).reached == run_seed(seed).reached
+
+
+def test_one_seed_prints_its_plan_and_its_trace():
+    result = simulate("--seed", 1, "--last", 30)
+    assert result.exit_code == 0
+    assert "voters=" in result.stdout
+    assert "close_session" in result.stdout
+    assert result.stdout.endswith("seed 1 passed\n")
+
+
+def test_a_trace_can_be_drawn():
+    assert simulate("--seed", 1, "--format", "mermaid").stdout.startswith("sequenceDiagram")
+
+
+@pytest.mark.slow
+def test_several_processes_give_the_same_result_as_one():
+    one, two = (json.loads(simulate("--seeds", 20, "--jobs", jobs, "--json").stdout) for jobs in (1, 2))
+    assert (one["passed"], one["reached"]) == (20, two["reached"])
+
+
+def test_a_failure_names_the_seed_that_replays_it(monkeypatch):
+    plant(monkeypatch, Edit(LogWriter.append, "self._sync()", "pass"))
+    many = simulate("--seeds", 15)
+    assert many.exit_code == 1
+    replay = simulate("--seed", many.stderr.split()[-1], "--last", 5)
+    assert replay.exit_code == 1
+    assert replay.stderr.splitlines()[0] in many.stdout
+
+
+@pytest.mark.parametrize("arguments", ["--seed 1 --seeds 2", "--seeds 0", "--seed -1", "--jobs 0"])
+def test_bad_arguments_are_refused(arguments):
+    assert simulate(*arguments.split()).exit_code == 2

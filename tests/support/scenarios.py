@@ -1,0 +1,119 @@
+"""Props for scenarios on a simulator Stage."""
+
+from itertools import count
+
+from coordkit.server.core.member import Member
+from coordkit.testing.process import Crash
+from coordkit.testing.simulator.stage import Stage
+from coordkit.testing.world import server_for
+from coordkit.wire import encode_requests
+from coordkit.wire.codes import Op
+from coordkit.wire.framing import Inbox
+from coordkit.zab import messages as m
+from coordkit.zab.membership import format_servers
+
+
+def running(voters=3, observers=0, **settings):
+    """An ensemble at rest, led by its highest voter."""
+    stage = Stage(voters, observers, **settings)
+    stage.start()
+    assert stage.world.leader() == voters
+    return stage
+
+
+def dismiss_referee(stage):
+    """For scenarios that swap a disk's contents, and so leave the one history that it knows."""
+    stage.world.make_member = Member
+    stage.world.on_turn = stage.world.on_event = lambda _: None
+
+
+def create(stage, via, *paths, value=b""):
+    client = stage.client(via)
+    for path in paths:
+        client.do(client.requests.create(path, value))
+    client.close()
+    stage.until(lambda: client.end is None)
+
+
+def has(stage, member, path):
+    return path.encode() in stage.world.member(member).machine.state.tree.nodes
+
+
+def role(stage, member):
+    return stage.world.member(member).peer.role
+
+
+def history(stage, member):
+    return stage.world.member(member).history
+
+
+def is_down(stage, member):
+    return stage.world.processes[member].member is None
+
+
+def said(stage, member, text):
+    return any(event.node == member and text in event.text for event in stage.world.events)
+
+
+def force_to_lead(stage, member):
+    peer = stage.world.member(member).peer
+    stage.world.processes[member].call(lambda: peer.lead("forced"))
+    stage.run(0)
+
+
+def cut_links(stage, member):
+    """What it has sent and what is on its way to it are lost."""
+    for end in [end for end in stage.world.network.ends if end.node == member and end.is_peer]:
+        end.reset()
+
+
+def crash_at_step(stage, member, step):
+    disk, steps = stage.world.processes[member].disk, count()
+
+    def before_step(operation, name):
+        if next(steps) == step:
+            raise Crash
+
+    disk.before_step = before_step
+
+
+def at_every_disk_step(scenario, *, at_least):
+    """Run `scenario(step, seed)` until it says that there was no such step. Seeds vary what a crash loses."""
+    for step in count():
+        if not all(scenario(step, seed) for seed in (2 * step, 2 * step + 1)):
+            assert step >= at_least
+            return
+
+
+def reconfig(client, *voters, observers=()):
+    servers = {member: server_for(member, observer=member in observers) for member in (*voters, *observers)}
+    return client.requests.raw(Op.RECONFIG, encode_requests.reconfig(None, None, format_servers(servers), -1))
+
+
+class Puppet:
+    """A peer played by the test, which dials a real member."""
+
+    def __init__(self, stage, member, target):
+        self._stage, self._target = stage, target
+        self._inbox = Inbox(m.MAX_MESSAGE_BYTES)
+        self.heard = []
+        self.end = stage.world.network.dial(member, target, self, is_peer=True)
+        self.send(m.Hello(m.PROTOCOL_VERSION, member, target, str(server_for(member).address).encode()))
+
+    def send(self, message):
+        self.end.send(m.MESSAGES.frame(message))
+        self._stage.run(0.005)
+
+    def join(self, accepted_epoch):
+        """With the same history as the member."""
+        own = history(self._stage, self._target)
+        self.send(m.Join(accepted_epoch, own.current_epoch, own.last_zxid, own.membership.ensemble_id, True))
+
+    def received(self, end, data):
+        self.heard += map(m.MESSAGES.parse, self._inbox.frames(data))
+
+    def connected(self, end):
+        pass
+
+    def closed(self, end, reason):
+        pass
