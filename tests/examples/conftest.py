@@ -16,7 +16,8 @@ def launch(tmp_path):
     started = []
 
     def launch(*arguments, env=None, **options):
-        environment = {**os.environ, "PYTHONPATH": str(RECIPES), **(env or {})}
+        # Unbuffered, a print is several writes, and lines of processes that share a log would mix.
+        environment = {**os.environ, "PYTHONPATH": str(RECIPES), "PYTHONUNBUFFERED": "", **(env or {})}
         command = [sys.executable, *map(str, arguments)]
         started.append(
             subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, process_group=0, **options)
