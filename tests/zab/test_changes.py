@@ -10,7 +10,7 @@ from coordkit.testing.simulator.plan import SUPER_DIGESTS
 from coordkit.testing.world import server_for
 from coordkit.wire.codes import Op
 from coordkit.wire.jute import LONG
-from tests.support.scenarios import create, has, history, reconfig, running, said
+from tests.support.scenarios import create, has, history, is_down, reconfig, running, said
 
 
 def with_spares(stage, *members):
@@ -121,3 +121,12 @@ def test_rule_14_a_hand_over_is_given_up_at_its_deadline():
     assert call.result() == "/x"
     assert stage.world.leader() == 3
     assert said(stage, 3, "did not catch up")
+
+
+def test_a_leader_that_is_stopped_stays_until_its_successor_can_do_without_it():
+    stage = running()
+    stage.world.network.latency = lambda sender: 0.02 if sender.node == 1 else 0.001
+    stage.world.stop(3)
+    stage.until(lambda: is_down(stage, 3))
+    assert stage.world.serving() == [1, 2]
+    assert history(stage, 2).current_epoch == 2

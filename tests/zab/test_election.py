@@ -5,6 +5,7 @@ from itertools import permutations
 import pytest
 
 from coordkit.testing.simulator.stage import Stage
+from coordkit.testing.world import server_for
 from coordkit.zab import messages as m
 from coordkit.zab.leader import Phase
 from coordkit.zab.learner import Stage as LearnerStage
@@ -202,3 +203,38 @@ def test_rule_17_a_member_keeps_its_data_from_another_ensemble():
     assert stage.world.serving() == [2, 3]
     assert has(stage, 1, "/theirs")
     assert said(stage, 1, "holds another ensemble's data")
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+@pytest.mark.parametrize("neighbour", [1, 3])
+def test_a_candidate_that_reaches_no_majority_does_not_hold_up_one_that_does(neighbour, ahead):
+    stage = running(5)
+    client = stage.client(5)
+    stage.world.partition(5, [1, 2, 3, 4])
+    if ahead:
+        client.submit(client.requests.create("/unreplicated"))
+        stage.run(0.01)
+    stage.world.crash(4)
+    stage.world.crash(5, power_cut=True)
+    stage.world.heal()
+    stage.world.partition(5, {1, 2, 3} - {neighbour})
+    stage.world.pause(2)
+    stage.world.start(5)
+    stage.run(3)
+    stage.world.resume(2)
+    stage.until(lambda: stage.world.leader() == 3, timeout=10)
+
+
+def test_a_member_that_cannot_be_dialled_does_not_depose_every_candidate():
+    stage = running()
+    client = stage.client(3)
+    stage.world.partition(3, [1, 2])
+    client.submit(client.requests.create("/unreplicated"))
+    stage.run(0.01)
+    stage.world.crash(3, power_cut=True)
+    stage.world.heal()
+    del stage.world.by_address[server_for(3).address]
+    stage.world.start(3)
+    stage.until(lambda: stage.world.leader() == 2, timeout=10)
+    stage.settle()
+    assert role(stage, 3).synced_by == "TRUNC"

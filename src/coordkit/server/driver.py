@@ -32,7 +32,6 @@ from coordkit.server.sockets import Listener, SocketLink, resolve
 from coordkit.tls import TlsLayer
 
 STOP_SECONDS = 5.0
-SUCCESSION_SECONDS = 2.0
 _abandoned: list[ExitStack] = []  # directories that must stay locked, because a write to them hangs
 
 
@@ -55,7 +54,7 @@ class Driver:
         self._client_tls = security.client_context(config)
         self._links: dict[int, SocketLink] = {}
         self._client_listeners: list[Listener] = []
-        self._lost_seconds = self._succession_ends_at = 0.0
+        self._lost_seconds = 0.0
         self._due_at = self._stop_at = float("inf")
 
     def __enter__(self) -> Self:
@@ -155,8 +154,6 @@ class Driver:
     def _retire(self) -> None:
         if self._stop_at == float("inf"):
             logger.info("member %d: stopping, as asked", self.config.id)
-            if self.member.peer.role.established:
-                self._succession_ends_at = time.monotonic() + SUCCESSION_SECONDS
         self._stop_at = min(self._stop_at, time.monotonic() + STOP_SECONDS)
         for listener in self._client_listeners:
             listener.close()
@@ -196,18 +193,9 @@ class Driver:
         if self._stop_at == float("inf"):
             return self._due_at
         lingering = self._links.keys() - member.links.open.keys()
-        needed = self._now < self._succession_ends_at and self._others_are_regrouping()
-        if (member.retired and not lingering and not needed) or self._now >= self._stop_at:
+        if (member.retired and not lingering) or self._now >= self._stop_at:
             self.reactor.running = False
-        return min(self._due_at, self._succession_ends_at if needed else self._stop_at)
-
-    def _others_are_regrouping(self) -> bool:
-        """A successor may count on its old leader for a quorum until the other voters have joined it."""
-        return any(
-            status.can_lead
-            and (status.vote == self.config.id or not (status.established or status.leader_address))
-            for status in self.member.peer.trusted_statuses().values()
-        )
+        return min(self._due_at, self._stop_at)
 
     def _carry_out(self, effects: Effects) -> None:
         links = self._links

@@ -4,6 +4,9 @@ A LOOKING member votes for the best candidate that it hears: highest epoch, then
 id. The vote is worked out afresh from the peers' statuses, so a candidate that disappears loses
 its votes without any rounds to count. A candidate with a quorum starts to lead, and the others
 follow whoever leads. The election is only a good guess; discovery makes it safe.
+
+The best candidate may be one that reaches too few members to win. If it has not won after a while,
+and enough others are looking, it is passed over.
 """
 
 from typing import TYPE_CHECKING
@@ -26,12 +29,33 @@ class Election(Role):
         self._successor_deadline = peer.now + peer.timing.silence
         self._quorum_since: float | None = None
         self._warned = False
+        self._passed_over: set[int] = set()
+        self._waiting_for = NOBODY, peer.now  # a candidate that the others could do without, and since when
 
     def start(self) -> None:
         self.peer.mesh.poll_all()
 
     def on_heartbeat(self) -> None:
-        self.peer.mesh.poll_all()
+        peer = self.peer
+        peer.mesh.poll_all()
+        if self._passed_over and not self._enough_without(self._passed_over):
+            self._passed_over.clear()
+        candidate, since = self._waiting_for
+        if self.vote in (NOBODY, peer.id) or not self._enough_without({self.vote, *self._passed_over}):
+            self._waiting_for = NOBODY, peer.now
+        elif self.vote != candidate:
+            self._waiting_for = self.vote, peer.now
+        elif peer.now - since > peer.timing.silence + peer.timing.grace:
+            peer.application.report(f"passing over member {candidate}, which reaches no quorum", warning=True)
+            self._passed_over.add(candidate)
+
+    def _enough_without(self, members: set[int]) -> bool:
+        looking = {
+            member: status.current_epoch
+            for member, status in self.peer.trusted_statuses().items()
+            if status.state == State.LOOKING and member not in members
+        }
+        return can_decide(self.history.membership, {**looking, self.peer.id: self.history.current_epoch})
 
     def flush(self) -> None:
         peer = self.peer
@@ -59,7 +83,7 @@ class Election(Role):
         ranks = [
             rank(member, status)
             for member, status in {**statuses, self.peer.id: own}.items()
-            if status.state == State.LOOKING and status.can_lead
+            if status.state == State.LOOKING and status.can_lead and member not in self._passed_over
         ]
         best = max(ranks, default=None)
         return best[2] if best and best[:2] >= (own.current_epoch, own.last_zxid) else NOBODY
@@ -86,4 +110,4 @@ class Election(Role):
         if undecided and peer.now < deadline:
             peer.wake_at(deadline)
         else:
-            peer.lead(f"elected by {sorted(supporters)}")
+            peer.lead(f"elected by {sorted(supporters)}", self._passed_over)

@@ -7,7 +7,7 @@ Only then does the leader propose. Its first entry restates the membership.
 
 import enum
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -39,13 +39,14 @@ class Phase(enum.IntEnum):
 class Leader(Role):
     state = m.State.LEADING
 
-    def __init__(self, peer: "Peer", reason: str) -> None:
+    def __init__(self, peer: "Peer", reason: str, passed_over: Collection[int]) -> None:
         super().__init__(peer)
         self.vote = peer.id
         self.phase = Phase.GATHERING
         self.epoch = 0
         self.learners: dict[int, Learner] = {}  # by link
         self._reason = reason
+        self._passed_over = passed_over
         self._epoch_at_start = self.history.current_epoch
         self._progress_at = peer.now
         self._own_step_durable = False
@@ -104,7 +105,10 @@ class Leader(Role):
         if self.epoch and join.accepted_epoch > self.epoch:
             peer.look(f"member {member} has accepted the later epoch {join.accepted_epoch}")
         elif not self.established and member in history.membership.voters and self._is_behind(join):
-            peer.look(f"member {member} has a later history")
+            # It never counts towards this leader's quorum. If it cannot lead either, it waits to be admitted.
+            status = peer.mesh.statuses().get(member)
+            if status and status.can_lead and member not in self._passed_over:
+                peer.look(f"member {member} has a later history")
         elif self.phase is Phase.GATHERING or join.current_epoch:
             learner.admit_at = 0
 

@@ -4,7 +4,7 @@ Events only record what happened. `step` then acts on all of them at once, so th
 proposal, one disk write and one acknowledgement however many messages it brought.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from coordkit.errors import ProtocolError
 from coordkit.zab.compaction import Compactor
@@ -17,6 +17,8 @@ from coordkit.zab.mesh import Mesh
 from coordkit.zab.messages import NOBODY, Hello, Message, Poll, State, Status
 from coordkit.zab.ports import Application, Network, Timing
 from coordkit.zab.role import Role
+
+SUCCESSION_SECONDS = 2.0
 
 
 class Peer:
@@ -43,6 +45,7 @@ class Peer:
         self.now = 0.0
         self.timer_at = 0.0
         self.retiring = False
+        self._succession_ends_at = 0.0
         self.disk_stalled = False
         self._join = join
         self.heartbeat_at = 0.0
@@ -173,8 +176,8 @@ class Peer:
             self.application.report(f"LOOKING: {reason}")
         self._become(Election(self, successor))
 
-    def lead(self, reason: str) -> None:
-        self._become(Leader(self, reason))
+    def lead(self, reason: str, passed_over: Collection[int] = ()) -> None:
+        self._become(Leader(self, reason, passed_over))
 
     def follow(self, leader: int) -> None:
         link = self.mesh.contacts[leader].link
@@ -202,4 +205,19 @@ class Peer:
         self.retiring = True
         self.mesh.publish()
         if isinstance(self.role, Leader):
+            if self.role.established:
+                self._succession_ends_at = self.now + SUCCESSION_SECONDS
             self.role.hand_over()
+
+    @property
+    def retired(self) -> bool:
+        role = self.role
+        if not self.retiring or (
+            isinstance(role, Leader) and role.established and role.possible_successors()
+        ):
+            return False
+        # A successor may count on its old leader for a quorum until the other voters have joined it.
+        return self.now >= self._succession_ends_at or not any(
+            status.can_lead and (status.vote == self.id or not (status.established or status.leader_address))
+            for status in self.trusted_statuses().values()
+        )

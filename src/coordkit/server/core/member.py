@@ -152,9 +152,7 @@ class Member:
 
     @property
     def retired(self) -> bool:
-        role = self.peer.role
-        handing_over = isinstance(role, Leader) and role.established and role.possible_successors()
-        return self.peer.retiring and not handing_over and not self.clients.connections
+        return self.peer.retired and not self.clients.connections
 
     def expire_session(self, session_id: int) -> None:
         """End a session now. Only a serving member can."""

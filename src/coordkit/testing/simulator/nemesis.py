@@ -61,11 +61,11 @@ class Nemesis:
         self._scheduler.call_later(self._ticks(plan.fault_gap), self._rage)
 
     def calm(self) -> None:
-        """Some members may stay down until `bring_back`, if the rest ought to manage without them."""
+        """Until `bring_back`, a minority may stay down, or one of it partly cut off."""
         self._raging = False
-        self._choose_absentees()
         for cure in list(self._cures):
             self._cure(cure)
+        self._choose_absentees()
         for process in self._world.processes.values():
             process.disk.before_step = None
             self._start(process)
@@ -78,10 +78,15 @@ class Nemesis:
             useless = referee.empty | self.absent | {member}
             if all(2 * len(voters - useless) > len(voters) for voters in referee.deciding_sets):
                 self.absent.add(member)
-                self._world.crash(member, power_cut=self._rng.random() < 0.5)
+                if len(self.absent) == 1 and self._rng.random() < 0.5:
+                    others = [m for m in self._plan.members if m != member and self._rng.random() < 0.6]
+                    self._world.partition(member, others)
+                else:
+                    self._world.crash(member, power_cut=self._rng.random() < 0.5)
 
     def bring_back(self) -> None:
         absent, self.absent = self.absent, set()
+        self._world.heal()
         for member in sorted(absent):
             self._start(self._world.processes[member])
 
