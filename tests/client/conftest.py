@@ -1,1 +1,1 @@
-from tests.support.clients import flavour, host, server_kind, shared_ensembles, world  # noqa: F401
+from tests.support.clients import flavour, host, hosts, server_kind, shared_ensembles, world, zk  # noqa: F401

@@ -5,25 +5,12 @@ import signal
 import subprocess
 import sys
 import textwrap
-import uuid
 
 import pytest
 
 import coordkit
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
-
-
-@pytest.fixture
-def hosts(host):
-    return f"{host}/test-{uuid.uuid4().hex}"
-
-
-@pytest.fixture
-def zk(hosts):
-    with coordkit.sync.connect(hosts, timeout=6) as client:
-        client.ensure_path("/")
-        yield client
 
 
 @contextlib.contextmanager

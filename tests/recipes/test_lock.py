@@ -267,6 +267,10 @@ async def test_a_lease_runs_out_unless_it_is_renewed(world):
     assert await world.other.lease("/job", 60).acquire(timeout=20)
     with pytest.raises(coordkit.LockLostError):
         stuck.renew()
+    brief = await world.zk.lease("/brief", 0.05).acquire()
+    with world.zk.session.lock:  # the client's timer cannot fire meanwhile
+        time.sleep(0.05)
+        assert brief.reason == "its time ran out"
 
 
 @everywhere

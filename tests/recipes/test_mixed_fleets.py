@@ -1,13 +1,11 @@
 """Our recipes beside kazoo's and Curator's, on the same paths."""
 
 import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
 from kazoo.client import KazooClient
 
-import coordkit
 from tests.support.java import CURATOR_JARS, require_java
 
 # Who holds, who tries, and whether the one that tries gets in.
@@ -18,18 +16,6 @@ MEETINGS = [
     ("read_lock", "write_lock", False),
     ("write_lock", "read_lock", False),
 ]
-
-
-@pytest.fixture
-def hosts(host):
-    return f"{host}/test-{uuid.uuid4().hex}"
-
-
-@pytest.fixture
-def zk(hosts):
-    with coordkit.sync.connect(hosts, timeout=6) as client:
-        client.ensure_path("/")
-        yield client
 
 
 @pytest.fixture

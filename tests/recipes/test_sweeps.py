@@ -188,10 +188,21 @@ async def perform(world, story, fault):
 
 
 @sparingly
-@pytest.mark.parametrize("fault", ["drop_reply", pytest.param("drop_request", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", STORIES)
 @everywhere
-async def test_losing_each_message(world, name, fault):
+async def test_losing_each_reply(world, name):
+    await lose_each(world, name, "drop_reply")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("server_kind", "flavour"), [("coordkit", "trio")])
+@pytest.mark.parametrize("name", STORIES)
+@everywhere
+async def test_losing_each_request(world, name):
+    await lose_each(world, name, "drop_request")
+
+
+async def lose_each(world, name, fault):
     proxy, session = world.proxy, world.zk.client_id
 
     @contextlib.contextmanager

@@ -65,6 +65,18 @@ def host(shared_ensembles, server_kind):
     return shared_ensembles(server_kind)
 
 
+@pytest.fixture
+def hosts(host):
+    return f"{host}/test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def zk(hosts):
+    with coordkit.sync.connect(hosts, timeout=6) as client:
+        client.ensure_path("/")
+        yield client
+
+
 @pytest.fixture(params=FLAVOURS)
 def flavour(request):
     return request.param

@@ -123,6 +123,8 @@ class Driver:
                     machine.tick(now)
                     session.dispatch(now)
                     due = max(now, machine.deadline)
+                    if now < session.timer_due < due:  # or each of many short holds would wake this task
+                        due = session.timer_due
                 self._alarm, session.timer_due = anyio.Event(), due
             if machine.state is State.CLOSED:
                 return

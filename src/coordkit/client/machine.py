@@ -44,6 +44,7 @@ Effect = Call[Any] | Notice | Lapse | State | Dial | HangUp
 
 MAX_REPLY_BYTES = 256 << 20
 UNCONFIRMED = "no quorum confirmed the session in time, so it may expire"
+RAN_OUT = "its time ran out"
 _MAX_GREETING_BYTES = 1024
 _NO_PASSWORD = bytes(PASSWORD_BYTES)
 _CONNECTION_CODES = (Code.CONNECTION_LOSS, Code.SESSION_EXPIRED, Code.SESSION_MOVED)
@@ -136,10 +137,6 @@ class ClientMachine:
                 self.pipeline.add_own(Call(op, body, replies.nothing), Xid.SET_WATCHES)
             self._effects.extend(self.watches.gap_notices(self.state, only))
 
-    @property
-    def closing(self) -> bool:
-        return self._closing
-
     def close(self, now: float) -> None:
         """End the session after the calls already made. The state becomes CLOSED, if need be by `abort`."""
         if not self._closing:
@@ -223,7 +220,7 @@ class ClientMachine:
             self._lapse_all(UNCONFIRMED)
         for hold in [hold for hold in self._holds if now >= hold.until]:
             self.unhold(hold)
-            self._effects.append(Lapse(hold, "its time ran out"))
+            self._effects.append(Lapse(hold, RAN_OUT))
         if self.phase is Phase.OPEN:
             self._keep_alive(now)
         elif self.phase in (Phase.DIALING, Phase.GREETING) and now >= self._phase_ends_at:

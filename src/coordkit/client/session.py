@@ -278,6 +278,6 @@ class Session:
 
     def hold(self, hold: Hold) -> None:
         self.machine.hold(hold)
-        if min(hold.until, self.machine.confirmation_due) < self.timer_due:
-            self.timer_due = -inf
+        if (due := min(hold.until, self.machine.confirmation_due)) < self.timer_due:
+            self.timer_due = due
             self.loop.soon_from_any_thread(self.wake_timer)

@@ -6,7 +6,7 @@ from math import inf
 from typing import Self
 
 from coordkit.client.calls import Hold
-from coordkit.client.machine import UNCONFIRMED
+from coordkit.client.machine import RAN_OUT, UNCONFIRMED
 from coordkit.errors import LockLostError
 from coordkit.recipes.ticket import Ticket
 
@@ -37,7 +37,9 @@ class Held:
             return self._reason
         if session.forked:
             return "it is held by the parent process"
-        return None if session.machine.vouches_for(self._hold, session.now()) else UNCONFIRMED
+        if session.machine.vouches_for(self._hold, now := session.now()):
+            return None
+        return RAN_OUT if now >= self._hold.until else UNCONFIRMED
 
     @property
     def lost(self) -> bool:
