@@ -127,7 +127,7 @@ BUGS = {
         ),
     ),
     "connections outlive a snapshot": (
-        {"watch order", "peer protocol"},
+        {"watch order", "linearizability", "peer protocol"},
         Edit(
             _Restorer.install, 'self._member.clients.drop_sessions("this member was sent a snapshot")', "pass"
         ),
@@ -149,6 +149,7 @@ BUGS = {
 RARE = {
     "the epoch is saved before the history",
     "NEWLEADER is acked without saving the epoch",
+    "the log is never synced",
     "a restart applies the whole log",
     "the highest id leads, whatever its history",
     "an epoch is used again",

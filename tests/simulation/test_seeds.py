@@ -10,11 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 from coordkit.cli import main
-from coordkit.disk.log import LogWriter
 from coordkit.store import state
 from coordkit.testing.simulator.plan import Fault
 from coordkit.testing.simulator.run import run_seed
 from coordkit.zab import history, leader, learner
+from coordkit.zab.membership import Membership
 from tests.support.planting import Edit, plant
 
 MUST_BE_REACHED = {
@@ -98,7 +98,7 @@ def test_several_processes_give_the_same_result_as_one():
 
 
 def test_a_failure_names_the_seed_that_replays_it(monkeypatch):
-    plant(monkeypatch, Edit(LogWriter.append, "self._sync()", "pass"))
+    plant(monkeypatch, Edit(Membership.quorum_floor, "(len(voters) - 1) // 2", "-1"))
     many = simulate("--seeds", 15)
     assert many.exit_code == 1
     replay = simulate("--seed", many.stderr.split()[-1], "--last", 5)

@@ -97,12 +97,20 @@ class User:
         if call.error is None:
             operation.succeed(now, call.value.version, call.value.mzxid)
             self._saw(operation.path, call.value.version)
+            self._tell_another(operation.path)
             if machine.session_id and self.active:
                 self._workload.safe_until[machine.session_id] = call.sent_at + 0.95 * machine.timeout
         elif isinstance(call.error, BadVersionError):
             operation.end, operation.outcome = now, Outcome.BAD_VERSION
         elif not isinstance(call.error, OutcomeUnknownError):
             operation.end, operation.outcome = now, Outcome.NOT_DONE
+
+    def _tell_another(self, path: str) -> None:
+        """Just after a write is when another member is likeliest to lag."""
+        others = [user for user in self._workload.active if user is not self and user.has_registers]
+        if others and self._workload.running and self._rng.random() < 0.3:
+            # A moment later, since operations that touch in time count as concurrent.
+            self._scheduler.call_later(1e-9, partial(self._rng.choice(others).read, path, synced=True))
 
     def read(self, path: str | None = None, *, synced: bool = False, watch: bool = False) -> Operation:
         path = path or self._rng.choice(REGISTERS)
