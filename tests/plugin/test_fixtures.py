@@ -6,7 +6,7 @@ import sys
 import pytest
 
 TESTS = """
-import pytest, trio, coordkit
+import asyncio, unittest, pytest, sniffio, trio, coordkit
 
 @pytest.mark.coord(5, observers=1, max_session_timeout=3)
 def test_marker(coord_ensemble):
@@ -36,6 +36,15 @@ async def test_through_a_fixture(zk):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_on_asyncio(coord_client, anyio_backend):
     assert await coord_client.exists("/")
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_without_the_marker_as_in_anyios_auto_mode(coord_client, anyio_backend):
+    assert sniffio.current_async_library() == anyio_backend and await coord_client.exists("/")
+
+@pytest.mark.usefixtures("coord_ensemble")
+class TestUnittest(unittest.IsolatedAsyncioTestCase):
+    async def test_keeps_its_loop(self):
+        assert asyncio.get_running_loop()
 
 def test_fails_on_ports(coord_ensemble):
     with coord_ensemble.client() as zk:
@@ -77,7 +86,7 @@ def output(tmp_path_factory):
 
 
 def test_the_fixtures_need_no_configuration(output):
-    assert "2 failed, 7 passed, 2 errors" in output, output
+    assert "2 failed, 10 passed, 2 errors" in output, output
 
 
 def test_a_failure_shows_events_and_the_tree(output):
@@ -92,5 +101,5 @@ def test_misuse_is_explained(output):
 
 
 def test_without_pytest_trio_the_blocking_fixture_works_and_the_others_say_what_to_install(tmp_path):
-    output = run_pytest(tmp_path, "-p", "no:trio", "-k", "marker or in_virtual_time")
+    output = run_pytest(tmp_path, "-p", "no:trio", "-k", "test_marker or in_virtual_time")
     assert "1 passed" in output and "pip install 'coordkit[pytest]'" in output

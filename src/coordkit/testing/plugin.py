@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     import coordkit
 
 _FIXTURES = {"coord_ensemble", "coord_client", "coord_sim"}
-_OTHER_RUNNERS = ("anyio", "asyncio")
+_INSTEAD = {
+    "coord_client": "use `async with coord_ensemble.aio.client() as zk`",
+    "coord_sim": "use `coord_ensemble.aio`, or `open_virtual_ensemble` under `trio.run` in a plain test",
+}
 _DESCRIBERS = pytest.StashKey[list[Callable[[], str]]]()
 
 
@@ -27,7 +30,16 @@ def _is_async(item: pytest.Item) -> bool:
 
 
 def _other_runner(item: pytest.Item) -> str | None:
-    return next((name for name in _OTHER_RUNNERS if item.get_closest_marker(name)), None)
+    """What has claimed an async test already. Two runners on one test break it."""
+    from unittest import TestCase
+
+    if issubclass(getattr(item, "cls", None) or object, TestCase):
+        return "unittest"
+    if item.get_closest_marker("asyncio"):  # its auto mode adds the marker
+        return "pytest-asyncio"
+    if item.get_closest_marker("anyio") or "anyio_backend" in getattr(item, "fixturenames", ()):
+        return "anyio"
+    return None
 
 
 def _run_in_virtual_time(test: Callable[[], Any], *, clock: Any, instruments: Any) -> Any:
@@ -59,7 +71,7 @@ def _misuse(item: pytest.Item, fixtures: list[str]) -> str | None:
     if runner := _other_runner(item):
         if name == "coord_client" and runner == "anyio":
             return None
-        return f"{name} needs Trio, and this test is marked {runner}; use `coord_ensemble.aio` there"
+        return f"{name} needs pytest-trio to run the test, and {runner} runs this one; {_INSTEAD[name]}"
     if not item.config.pluginmanager.has_plugin("trio"):
         return f"{name} needs pytest-trio: pip install 'coordkit[pytest]'"
     return None
