@@ -173,3 +173,12 @@ def test_starting_a_member_imports_no_heavy_library():
     code = "import sys, coordkit.cli, coordkit.server.zoo_cfg, coordkit.server.security; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"cattrs", "rich", "cryptography"}.isdisjoint(loaded.split())
+
+
+def test_a_tilde_is_the_home_directory_and_a_coordkit_table_needs_no_naming(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    path = tmp_path / "app.toml"
+    path.write_text('name = "app"\n[coordkit]\nid = 1\ndata_dir = "~/data"\npeers = { 1 = "a:2888" }')
+    assert (
+        MemberConfig.from_toml(path).data_dir == config(data_dir="~/data").data_dir == tmp_path / "home/data"
+    )

@@ -204,3 +204,24 @@ def test_a_dynamic_file_holds_the_servers(read, tmp_path):
 def test_a_file_that_cannot_be_used(read, save, message):
     with pytest.raises(ConfigurationError, match=message):
         read(save=save)
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("sever.2=127.0.0.1:2888", "server.N"),
+        ("zookeeper.server.12=127.0.0.1:2888", "server.N"),
+        ("dynamicConfigFiel=/x", "dynamicConfigFile"),
+        ("cordkit.join=true", "coordkit.join"),
+        ("join=true", "coordkit.join"),
+    ],
+)
+def test_a_typo_never_leaves_a_member_to_found_its_own_ensemble(read, line, meant):
+    with pytest.raises(ConfigurationError, match=f"did you mean {meant}"):
+        read(line)
+
+
+def test_an_ignored_key_that_is_nearly_ours_gets_a_hint(read, caplog):
+    read("zookeeper.extendedTypesEnabled=true", "serverCnxnFactory=x", "observerMasterPort=1")
+    hints = [message.partition("did you mean ")[2] for message in caplog.messages]
+    assert hints == ["extendedTypesEnabled?", "", ""]

@@ -185,3 +185,12 @@ with coordkit.sync.open_ensemble() as ensemble:
 def test_a_forked_worker_can_use_the_ensemble():
     output = subprocess.check_output([sys.executable, "-c", FORKS], text=True, timeout=30)
     assert output == "from-the-child zookeeper\n"
+
+
+def test_another_kind_of_data_directory_is_not_taken_for_an_empty_one(lone, tmp_path):
+    sync.open_member(lone).close()
+    (tmp_path / "java/version-2").mkdir(parents=True)
+    for path, owner in [(lone.data_dir, "a single member"), (tmp_path / "java", "Apache ZooKeeper")]:
+        with pytest.raises(coordkit.ConfigurationError, match=owner):
+            sync.open_ensemble(data_dir=path)
+        assert not (path / "1").exists()

@@ -320,3 +320,12 @@ def test_a_program_that_never_closes_its_member_still_ends(lone, process):
     assert (ended.returncode, ended.stderr) == (0, b"")
     with sync.open_member(lone) as member, member.client() as zk:
         assert zk.exists("/kept")
+
+
+def test_peers_that_were_only_written_into_the_configuration_are_pointed_out(lone, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        grown = attrs.evolve(lone, peers={**lone.peers, 2: f"127.0.0.1:{silent.getsockname()[1]}"})
+        for config, warnings in [(lone, 0), (lone, 0), (grown, 1)]:
+            with sync.open_member(config) as member:
+                member.ready()
+            assert caplog.text.count("its peers name [2], which are not members") == warnings

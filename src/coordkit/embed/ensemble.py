@@ -15,6 +15,7 @@ from coordkit.embed.promise import Promise
 from coordkit.embed.stage import Stage, plan
 from coordkit.embed.taps import ClientId
 from coordkit.errors import CancelledError, ConfigurationError, MemberFailedError
+from coordkit.server.config import absolute_path
 from coordkit.server.core.status import MemberStatus
 from coordkit.testing.network import Node
 
@@ -246,11 +247,20 @@ class Ensemble(EnsembleView):
 def start_stage(
     size: int, observers: int, data_dir: str | os.PathLike[str] | None, settings: dict[str, Any]
 ) -> Stage:
-    if data_dir is not None and not os.fspath(data_dir):
-        raise ConfigurationError("data_dir: '' is not a path")
-    return LoopbackStage(
-        plan(size, observers, settings), None if data_dir is None else Path(data_dir).absolute()
-    )
+    members = plan(size, observers, settings)
+    return LoopbackStage(members, None if data_dir is None else _ensemble_directory(data_dir))
+
+
+def _ensemble_directory(data_dir: str | os.PathLike[str]) -> Path:
+    try:
+        path = absolute_path(data_dir)
+    except (ValueError, TypeError) as error:
+        raise ConfigurationError(f"data_dir: {error}") from None
+    # The members would start empty, one level below the data that was meant.
+    for name, owner in [("identity", "a single member"), ("version-2", "Apache ZooKeeper")]:
+        if os.path.exists(path / name):
+            raise ConfigurationError(f"data_dir: {path} holds the data of {owner}, not of `open_ensemble`")
+    return path
 
 
 @asynccontextmanager

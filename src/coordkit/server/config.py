@@ -22,14 +22,15 @@ _MAX_REQUEST_BYTES = 64 << 20  # with its batch, it must fit in one message betw
 _MAX_SESSION_SECONDS = (2**31 - 1) / 1000  # the handshake carries 32 bits of milliseconds
 
 
-def _path(value: _PathLike) -> Path:
+def absolute_path(value: _PathLike) -> Path:
     if not os.fspath(value) or "\0" in os.fspath(value):
         raise ValueError(f"{value!r} is not a path")
-    return Path(value).absolute()  # so that a later chdir cannot move the data
+    # A later chdir must not move the data, and neither must a directory named "~" below the working one.
+    return Path(os.path.expanduser(value)).absolute()
 
 
 def _optional_path(value: _PathLike | None) -> Path | None:
-    return None if value is None else _path(value)
+    return None if value is None else absolute_path(value)
 
 
 def _address(value: str | tuple[str, int]) -> Address:
@@ -84,7 +85,7 @@ class MemberConfig:
 
     id: int
     peers: Mapping[int, Server] = attrs.field(converter=_peers)  # every member, this one included
-    data_dir: Path = attrs.field(converter=_path)
+    data_dir: Path = attrs.field(converter=absolute_path)
     log_dir: Path | None = attrs.field(default=None, converter=_optional_path)  # None: in data_dir
     join: bool = _DEFAULT.join
     snapshots_kept: int = 2  # 0: never purge
@@ -224,7 +225,7 @@ class MemberConfig:
 
     @classmethod
     def from_toml(cls, path: _PathLike, table: str = "", **overrides: Any) -> Self:
-        """Read a TOML file, or one table of it such as "tool.coordkit"."""
+        """Read a table such as "tool.app": by default [coordkit], or the whole file if it has none."""
         from coordkit.server import config_sources
 
         return config_sources.read_toml(cls, Path(path), table, overrides)

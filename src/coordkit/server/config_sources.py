@@ -94,13 +94,15 @@ def read_env(cls: type[_Config], prefix: str, overrides: Mapping[str, Any]) -> _
 def read_toml(cls: type[_Config], path: Path, table: str, overrides: Mapping[str, Any]) -> _Config:
     try:
         values: Any = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if not table and isinstance(values.get("coordkit"), dict):
+            table = "coordkit"
         for key in filter(None, table.split(".")):
             values = values.get(key)
             if not isinstance(values, dict):
                 raise ConfigurationError(f"there is no table [{table}]")
         for name, field in attrs.fields_dict(cls).items():
             if field.type in (Path, Path | None) and isinstance(values.get(name), str) and values[name]:
-                values[name] = path.parent / values[name]
+                values[name] = path.parent / os.path.expanduser(values[name])
         return structure(cls, {**values, **overrides})
     except OSError as error:
         raise ConfigurationError(f"{path}: {error.strerror}") from None

@@ -54,6 +54,7 @@ class Driver:
         self._client_tls = security.client_context(config)
         self._links: dict[int, SocketLink] = {}
         self._client_listeners: list[Listener] = []
+        self._peers_compared = False
         self._lost_seconds = 0.0
         self._due_at = self._stop_at = float("inf")
 
@@ -184,6 +185,7 @@ class Driver:
         self._carry_out(effects := member.take_effects())
         if member.history.committed_membership is not self._log.membership:
             self._log.note_membership(member, self._now)
+            self._compare_peers()
             self._on_report()
         if not member.peer.role.serving:
             self._log.explain_outage(member, self._now)
@@ -196,6 +198,20 @@ class Driver:
         if (member.retired and not lingering) or self._now >= self._stop_at:
             self.reactor.running = False
         return min(self._due_at, self._stop_at)
+
+    def _compare_peers(self) -> None:
+        """Editing `peers` adds nobody, and its author would count on a fault tolerance that is not there."""
+        membership = self.member.history.committed_membership
+        if self._peers_compared or not membership.ensemble_id:
+            return
+        self._peers_compared = True
+        if not self.config.join and (others := sorted(self.config.peers.keys() - membership.servers.keys())):
+            text = (
+                f"its peers name {others}, which are not members; only {sorted(membership.servers)} are. "
+                "To add them, start them with `join` and run `coordkit members add`; "
+                "without `join` they may found an empty ensemble of their own"
+            )
+            self._log.write(text, True, self._now)
 
     def _carry_out(self, effects: Effects) -> None:
         links = self._links

@@ -20,6 +20,8 @@ _SECURITY_KEY = re.compile(
     re.IGNORECASE,
 )
 _QUORUM_KEY = re.compile(r"(group|weight)\.|oraclePath")
+_MEMBERSHIP_KEYS = ("server.N", "dynamicConfigFile", "coordkit.join")
+_TYPO_LIKENESS = 0.85
 _OFF = {"", "false", "no"}
 _BUILT_IN_PROVIDER = re.compile(
     r"org\.apache\.zookeeper\.server\.auth\.(X509|Digest|IP)AuthenticationProvider"
@@ -267,6 +269,8 @@ def _lowest_tls_version(cfg: Properties, prefix: str) -> str:
 def _judge_leftovers(cfg: Properties, path: str | os.PathLike[str]) -> None:
     """Values are never shown: they may be passwords."""
     for key, value in cfg.left.items():
+        if meant := _misspelled_membership_key(key):
+            raise ConfigurationError(f"{key!r} is unknown; did you mean {meant}?")
         if key.lower().startswith("coordkit"):
             close = difflib.get_close_matches(key, cfg.known, 1)
             raise ConfigurationError(f"{key!r} is unknown" + "".join(f"; did you mean {k}?" for k in close))
@@ -275,7 +279,16 @@ def _judge_leftovers(cfg: Properties, path: str | os.PathLike[str]) -> None:
         if _SECURITY_KEY.search(key) and not _is_harmless(key, value):
             raise ConfigurationError(f"{key!r} is a security setting that coordkit cannot honour{_why(key)}")
     for key in cfg.left:
-        logger.warning("%s: %r means nothing to coordkit and is ignored", path, key)
+        close = difflib.get_close_matches(key.removeprefix("zookeeper."), cfg.known, 1, _TYPO_LIKENESS)
+        hint = "".join(f"; did you mean {known}?" for known in close)
+        logger.warning("%s: %r means nothing to coordkit and is ignored%s", path, key, hint)
+
+
+def _misspelled_membership_key(key: str) -> str | None:
+    """Skipping one of these would leave a member that founds an empty ensemble of its own."""
+    name = re.sub(r"[0-9]+$", "N", key.removeprefix("zookeeper."))
+    name = "coordkit.join" if name == "join" else name
+    return next(iter(difflib.get_close_matches(name, _MEMBERSHIP_KEYS, 1, _TYPO_LIKENESS)), None)
 
 
 def _is_harmless(key: str, value: str) -> bool:
