@@ -88,6 +88,25 @@ def test_a_change_that_would_lose_the_quorum_is_refused():
         admin.do(reconfig(admin, 3, 4, 5))
 
 
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_an_accepted_change_whose_voters_have_gone_does_not_stop_the_ensemble(comes_back):
+    stage = with_spares(running(), 4)
+    admin, before = stage.client(1, admin=True), stage.referee.committed
+    call = admin.submit(reconfig(admin, 1, 4))
+    stage.until(lambda: history(stage, 1).last_zxid > before)
+    stage.world.crash(3)
+    stage.world.crash(4)
+    stage.until(lambda: stage.world.leader() == 2)
+    create(stage, 2, "/still-serving")
+    if comes_back:
+        stage.start(4)
+    stage.until(lambda: call.done)
+    stage.settle()
+    assert type(call.error) is (type(None) if comes_back else NewConfigNoQuorumError)
+    assert history(stage, 2).membership.voters == ({1, 4} if comes_back else {1, 2, 3})
+    admin.do(reconfig(admin, 1, 2))
+
+
 def test_a_leader_that_removes_itself_hands_over():
     stage = running()
     admin = stage.client(1, admin=True)

@@ -25,6 +25,7 @@ class Kind:
     OPEN: Final = 2
     EXPIRE: Final = 3
     REAP: Final = 4
+    ABANDON_RECONFIG: Final = 5
 
 
 def preamble(time_ms: int, in_sync: Sequence[int]) -> bytes:
@@ -54,6 +55,11 @@ def open_session(session_id: int, password: bytes, timeout_ms: int, last_zxid_se
 def expire(session_id: int, last_active: int) -> bytes:
     """Void if the session has written since `last_active`, unless that is -1."""
     return COMMAND.pack(Kind.EXPIRE, session_id, last_active, 0, 0)
+
+
+def abandon_reconfig() -> bytes:
+    """Drop a change of membership that was accepted and has not been started."""
+    return COMMAND.pack(Kind.ABANDON_RECONFIG, 0, 0, 0, 0)
 
 
 def reap(path: bytes) -> bytes:

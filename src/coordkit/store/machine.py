@@ -46,6 +46,8 @@ class Host(Protocol):
 
     def hand_over_requested(self, successor: int) -> None: ...
 
+    def reconfig_abandoned(self) -> None: ...
+
 
 class Machine:
     def __init__(self, host: Host, rules: Rules, max_watches: int) -> None:
@@ -177,6 +179,9 @@ class Machine:
             if self.is_reapable(body, self.caller.time_ms):
                 self.state.tree.delete(body, self.caller.zxid)
                 self.watches.fire(self.caller.zxid)
+        elif kind == c.Kind.ABANDON_RECONFIG:
+            self.state.roster.wanted = ""
+            self._host.reconfig_abandoned()
         else:
             raise ProtocolError(f"a command of unknown kind {kind}")
 

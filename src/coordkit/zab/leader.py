@@ -245,9 +245,9 @@ class Leader(Role):
         self._submissions.append((None, writes, payload))
 
     def reconfigure(self, servers: dict[int, Server]) -> None:
-        """Start a change of membership, unless one is under way."""
+        """Start a change of membership, unless one is under way, or could not commit for want of members."""
         history = self.history
-        if history.membership_settled and self._has_room(1):
+        if history.membership_settled and Membership(servers).is_quorum(self._in_sync) and self._has_room(1):
             old = history.membership
             self._propose_membership(Membership(servers, old.ensemble_id, old.servers))
 

@@ -206,7 +206,7 @@ class Peer:
         self.mesh.publish()
         if isinstance(self.role, Leader):
             if self.role.established:
-                self._succession_ends_at = self.now + SUCCESSION_SECONDS
+                self._succession_ends_at = self.now + min(self.timing.silence, SUCCESSION_SECONDS)
             self.role.hand_over()
 
     @property

@@ -180,6 +180,11 @@ class Clients:
             connection.backup = None
         return pack_buffer(chunk)
 
+    def reconfig_abandoned(self) -> None:
+        if self.reconfig_asker:
+            (connection, xid), self.reconfig_asker = self.reconfig_asker, None
+            connection.answer(xid, self.machine.caller.zxid, Code.NEW_CONFIG_NO_QUORUM, b"")
+
     def membership_applied(self) -> None:
         state = self.machine.state
         if self.reconfig_asker and not state.roster.wanted:

@@ -17,6 +17,8 @@ class Janitor:
         self._reap_at = now + reap_interval
         self._to_check: list[bytes] = []
         self._deadlines: dict[int, float] = {}
+        self.reconfig_stuck_since: float | None = None
+        self.abandons_reconfig = False  # the command is on its way, so the change must not be started
         self.touch(machine.state.sessions, now)
 
     def touch(self, session_ids: Iterable[int], now: float) -> None:

@@ -120,8 +120,8 @@ class Member:
             role = peer.role
             if role.serving and clients.submitter.has_unsent:
                 clients.submitter.send(role)
-            if self._janitor and isinstance(role, Leader) and (wanted := self.machine.state.roster.wanted):
-                role.reconfigure(parse_servers(wanted.splitlines()))
+            if self._janitor and isinstance(role, Leader) and self.machine.state.roster.wanted:
+                self._pursue_reconfig(role, self._janitor)
             committed = self.history.committed
             peer.step()
             changed = peer.role is not role or clients.submitter.has_unsent
@@ -130,6 +130,20 @@ class Member:
                 break
         if clients.retiring:
             clients.retire()
+
+    def _pursue_reconfig(self, leader: Leader, janitor: Janitor) -> None:
+        """The new voters were in touch when the change was accepted, but may have gone since."""
+        if janitor.abandons_reconfig:
+            return
+        leader.reconfigure(parse_servers(self.machine.state.roster.wanted.splitlines()))
+        if not self.history.membership_settled or self.peer.role is not leader:
+            janitor.reconfig_stuck_since = None
+        elif janitor.reconfig_stuck_since is None:
+            janitor.reconfig_stuck_since = self.now
+        elif self.now - janitor.reconfig_stuck_since > self.peer.timing.silence:
+            janitor.abandons_reconfig = True
+            self.report("dropping a change of membership: too few of its voters are in touch", warning=True)
+            self._submit_unasked([commands.abandon_reconfig()])
 
     def take_disk_writes(self) -> list[DiskWrite]:
         writes, self.history.writes = self.history.writes, []
@@ -253,6 +267,11 @@ class Member:
 
     def session_detached(self, session_id: int, reason: str) -> None:
         self.clients.session_detached(session_id, reason)
+
+    def reconfig_abandoned(self) -> None:
+        if self._janitor:
+            self._janitor.abandons_reconfig, self._janitor.reconfig_stuck_since = False, None
+        self.clients.reconfig_abandoned()
 
     def hand_over_requested(self, successor: int) -> None:
         if self._janitor and isinstance(role := self.peer.role, Leader):

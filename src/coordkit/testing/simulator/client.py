@@ -60,7 +60,9 @@ class SimClient:
         self._pump()
 
     def close(self) -> None:
+        """As the real driver does, it gives up if no member can be told in time."""
         self.machine.close(self._scheduler.now)
+        self._scheduler.call_later(self.machine.timeout, self.die)
         self._wake_at(self._scheduler.now)
 
     def die(self) -> None:

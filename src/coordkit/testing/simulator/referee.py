@@ -202,7 +202,7 @@ class Referee:
         self.check_state(member)  # it may have come from a snapshot
         if membership is not (before and before[1]):
             self.voter_sets |= _voter_sets(membership)
-            if isinstance(role, Leader):
+            if membership is not member.history.committed_membership:
                 self.deciding_sets |= _voter_sets(membership)
         if isinstance(role, Leader) and role.phase >= Phase.SYNCHRONISATION:
             self._check_leader(role)
