@@ -23,6 +23,16 @@ def remove_at_server(session: Session, path: str) -> Call[None]:
     return session.send(call, restore)
 
 
+def drop_watcher(session: Session, watcher: Watcher) -> None:
+    """Forget one-shot watches that may never fire. The member would keep them as long as the connection."""
+    watches = session.machine.watches
+    paths = watches.paths_of(watcher)
+    watches.forget(watcher)
+    for path in paths:
+        if not any(watches.listed(path)):
+            remove_at_server(session, path)
+
+
 class PersistentWatch:
     def __init__(self, session: Session, path: str, watcher: Watcher, recursive: bool) -> None:
         self.path = normal_path(path)

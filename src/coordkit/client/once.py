@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from coordkit.client.calls import Call
+from coordkit.client.receipts import receipt_name
 from coordkit.client.requests import Guard
 from coordkit.client.session import Job, Session
 from coordkit.client.watches import child_of
@@ -31,14 +32,14 @@ async def commit_once(
     missing, nobody can tell any more, and the error is OutcomeUnknownError.
     """
     requests = session.requests
-    receipt = child_of(receipt_parent, f".receipt-{uuid.uuid4().hex}")
+    receipt = child_of(receipt_parent, receipt_name(uuid.uuid4()))
     call = requests.multi([requests.create(receipt, ephemeral=True), *parts], guard).repeating()
 
     def remove_receipt() -> Job:
         if call.was_submitted:
             yield call
             if call.error is None or call.in_doubt:
-                yield session.send(requests.delete(receipt).repeating())
+                yield from session.insist(lambda: requests.delete(receipt).repeating())
 
     try:
         await session.call(call)

@@ -5,6 +5,7 @@ from math import ceil
 from typing import Any, Protocol, TypeVar
 
 from coordkit.client.calls import Call, Watcher
+from coordkit.client.receipts import may_name_a_receipt, without_receipts
 from coordkit.client.watches import CHILD, DATA, PERSISTENT, RECURSIVE, Watches
 from coordkit.errors import (
     BadArgumentsError,
@@ -76,6 +77,16 @@ def _create_mode(path: str, ephemeral: bool, sequence: bool, container: bool, tt
             path, "a ttl is a positive number of seconds, for a node that is not ephemeral"
         )
     return CreateMode.TTL_SEQUENTIAL if sequence else CreateMode.TTL
+
+
+def _visible_names(data: bytes, start: int, end: int) -> list[str]:
+    names = replies.names(data, start, end)
+    return without_receipts(names) if may_name_a_receipt(data, start, end) else names
+
+
+def _visible_names_and_stat(data: bytes, start: int, end: int) -> tuple[list[str], Stat]:
+    names, stat = replies.names_and_stat(data, start, end)
+    return without_receipts(names) if may_name_a_receipt(data, start, end) else names, stat
 
 
 class Requests:
@@ -155,12 +166,15 @@ class Requests:
         return self.read(Op.EXISTS, path, replies.stat, watcher)
 
     def get_children(self, path: str, watcher: Watcher | None = None) -> Call[list[str]]:
-        return self.read(Op.GET_CHILDREN, path, replies.names, watcher)
+        return self.read(Op.GET_CHILDREN, path, _visible_names, watcher)
+
+    def get_children_and_receipts(self, path: str) -> Call[list[str]]:
+        return self.read(Op.GET_CHILDREN, path, replies.names)
 
     def get_children_and_stat(
         self, path: str, watcher: Watcher | None = None
     ) -> Call[tuple[list[str], Stat]]:
-        return self.read(Op.GET_CHILDREN2, path, replies.names_and_stat, watcher)
+        return self.read(Op.GET_CHILDREN2, path, _visible_names_and_stat, watcher)
 
     def get_acls(self, path: str) -> Call[tuple[list[ACL], Stat]]:
         return self.on_path(Op.GET_ACL, path, b"", replies.acl_and_stat)
@@ -309,10 +323,12 @@ class Requests:
             results = replies.multi(data, start, end)
             if len(results) != len(parts):
                 raise ProtocolError(f"a multi of {len(parts)} parts got {len(results)} results")
-            return [
-                error_for(result.code, part.path) if type(result) is replies.Refusal else result
-                for part, result in zip(parts, results, strict=True)
-            ]
+            for index, (part, result) in enumerate(zip(parts, results, strict=True)):
+                if type(result) is replies.Refusal:
+                    results[index] = error_for(result.code, part.path)
+                elif type(result) is list:
+                    results[index] = without_receipts(result)
+            return results
 
         body = bodies.multi([(part.op, part.body) for part in parts])
         return Call(Op.MULTI_READ, self._fitted(None, body), decode)

@@ -17,7 +17,7 @@ from coordkit.client.calls import Call, Hold, Lapse, Notice, Signal, State, Watc
 from coordkit.client.link import Link
 from coordkit.client.machine import ClientMachine
 from coordkit.client.runtime import Callers, Loop
-from coordkit.errors import ConnectionClosedError, OperationTimeoutError
+from coordkit.errors import ConnectionClosedError, NotReadOnlyCallError, OperationTimeoutError
 
 T = TypeVar("T")
 Job = Generator[Signal, None, None]
@@ -147,6 +147,18 @@ class Session:
             call.wake = lambda: then(call)
         self.flush_soon()
         return call
+
+    def insist(self, make: Callable[[], Call[T]]) -> Generator[Signal, None, Call[T]]:
+        """For a job: send a call, and again later if a read-only member refuses it. Returns the last one."""
+        while True:
+            yield (call := self.send(make()))
+            if not isinstance(call.error, NotReadOnlyCallError):
+                return call
+            moved = Flag()
+            moved.waiters.append(signal := Signal())
+            self.observers[moved.set] = None
+            yield signal
+            del self.observers[moved.set]
 
     def start(self, job: Job, then: Callable[[], object] | None = None) -> None:
         def step() -> None:

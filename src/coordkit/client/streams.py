@@ -9,6 +9,7 @@ from collections import deque
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from coordkit.client.calls import Call, State
+from coordkit.client.lasting import drop_watcher
 from coordkit.client.requests import normal_path
 from coordkit.client.session import Flag, Session
 from coordkit.errors import ConnectionClosedError, NoNodeError, OperationTimeoutError
@@ -104,7 +105,7 @@ class Stream(Generic[T]):
         if self._open and not self._session.forked:
             self._open = False
             del self._session.observers[self._on_state]
-            self._session.forget(self._stale.set)
+            drop_watcher(self._session, self._stale.set)
             self._stop()
             self._stale.set()
 

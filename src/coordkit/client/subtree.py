@@ -1,8 +1,9 @@
 """Whole subtrees, in pipelined steps and without recursion."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
+from coordkit.client.calls import Call
 from coordkit.client.requests import Guard, normal_path
 from coordkit.client.session import Session
 from coordkit.client.watches import child_of
@@ -19,8 +20,8 @@ class Znode(NamedTuple):
     stat: Stat
 
 
-async def _children(session: Session, parents: list[str]) -> list[str]:
-    listings = [session.requests.get_children(parent) for parent in parents]
+async def _children(session: Session, parents: list[str], ask: Callable[[str], Call[list[str]]]) -> list[str]:
+    listings = [ask(parent) for parent in parents]
     await session.call_all(listings)
     return [
         child_of(parent, name)
@@ -45,7 +46,8 @@ async def walk(session: Session, root: str) -> AsyncIterator[Znode]:
         ]
         for node in nodes:
             yield node
-        stack += reversed(await _children(session, [node.path for node in nodes if node.stat.numChildren]))
+        parents = [node.path for node in nodes if node.stat.numChildren]
+        stack += reversed(await _children(session, parents, session.requests.get_children))
 
 
 async def delete_tree(session: Session, root: str, version: int, guard: Guard | None) -> None:
@@ -57,9 +59,8 @@ async def delete_tree(session: Session, root: str, version: int, guard: Guard | 
         paths, listed = [root], 0
         while step := paths[listed : listed + 4 * STEP_NODES]:
             listed += len(step)
-            paths += [
-                path for path in await _children(session, step) if requests.server_path(path) != "/zookeeper"
-            ]
+            below = await _children(session, step, requests.get_children_and_receipts)
+            paths += [path for path in below if requests.server_path(path) != "/zookeeper"]
         if requests.server_path(root) == "/":
             del paths[0]  # it can be emptied, but not deleted
         if await _delete_all(session, paths, root, version, guard):

@@ -59,13 +59,16 @@ class CasNode(Generic[T]):
         session, data = self._zk.session, self._encode(value)
         try:
             if stat is None:
-                await self._zk.ensure_path(parent_of(self.path))
                 write: Any = session.requests.create(self.path, data)
             else:
                 write = session.requests.set(self.path, data, stat.version)
             has_room = stat is not None and not stat.ephemeralOwner
             await commit_once(session, [write], self.path if has_room else parent_of(self.path), guard)
-        except (BadVersionError, NodeExistsError, NoNodeError):
+        except (BadVersionError, NodeExistsError):
+            return False
+        except NoNodeError:
+            if stat is None:  # only now, when the server has accepted the guard
+                await self._zk.ensure_path(parent_of(self.path))
             return False
         return True
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from coordkit.client.calls import EventType, Notice, State, WatchedEvent, Watcher
+from coordkit.client.receipts import is_receipt
 from coordkit.wire.codes import Event
 
 # The order of the lists in a setWatches request.
@@ -43,6 +44,9 @@ class Watches:
     def has(self, kind: int, path: str) -> bool:
         return path in self._tables[kind]
 
+    def paths_of(self, watcher: Watcher) -> set[str]:
+        return {path for _, path in self._places.get(watcher, ())}
+
     def forget(self, watcher: Watcher) -> None:
         for kind, path in self._places.pop(watcher, ()):
             watchers = self._tables[kind][path]
@@ -67,7 +71,11 @@ class Watches:
         for one_shot in one_shots:
             told |= self.pop(one_shot, path)
         told |= self._tables[PERSISTENT].get(path, {})
-        if kind is not EventType.CHILD:
+        if (
+            self._tables[RECURSIVE]
+            and kind is not EventType.CHILD
+            and not is_receipt(path.rpartition("/")[2])
+        ):
             for watchers in self._recursive_over(path):
                 told |= watchers
         event = WatchedEvent(kind, state, path)

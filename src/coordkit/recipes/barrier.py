@@ -136,8 +136,10 @@ class DoubleBarrier(Holdable[Round]):
 
     async def _still_inside(self, lookout: Ticket, held: Round) -> str | None:
         try:
-            names = await lookout.call(self._session.requests.get_children(self.path))
+            names, stat = await lookout.call(self._session.requests.get_children_and_stat(self.path))
         except NoNodeError:
+            return None
+        if stat.czxid > held.token:  # the parent is a new one, whose numbers start again
             return None
         peers = (name for name in names if _PARTY in name and held.first <= sequence_of(name) <= held.last)
         return max(peers, key=sequence_of, default=None)
@@ -147,7 +149,7 @@ class DoubleBarrier(Holdable[Round]):
 
     async def leave(self) -> None:
         """Wait for the round's other parties. Raises LockLostError if they may have gone on without us."""
-        if (held := self.held) is not None:
+        if (held := self._releasable()) is not None:
             await self._finish(held)
             if held.lost:
                 held.check()

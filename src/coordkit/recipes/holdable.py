@@ -125,10 +125,16 @@ class Holdable(Generic[H]):
     async def release(self) -> bool:
         """False if nothing was held, or it had been lost. Without a connection, it is finished later."""
         self._session.refuse_if_forked()
-        if (held := self.held) is None:
+        if (held := self._releasable()) is None:
             return False
         await self._release(held, wait=True)
         return not held.lost
+
+    def _releasable(self) -> H | None:
+        """Never the hold of another caller's block, which would run on unawares beside the next holder."""
+        held, caller = self.held, self._session.callers.current()
+        others = (block for owner, blocks in self._blocks.items() if owner is not caller for block in blocks)
+        return None if any(held is theirs for theirs, _ in others) else held
 
     async def _release(self, held: H, wait: bool) -> None:
         if held not in self._holders:

@@ -1,4 +1,9 @@
-"""Locks. Contenders line up by sequence number, and each watches only the one before it."""
+"""Locks. Contenders line up by sequence number, and each watches only the one before it.
+
+When that one goes, a waiter cannot tell whether it held the lock or gave up, so it lists the line again.
+In a long line that is costly. There, a holder that had nobody left ahead of it announces so as it leaves.
+Nobody can join ahead of a ticket, so a waiter that hears this needs no listing.
+"""
 
 import re
 import uuid
@@ -13,6 +18,7 @@ from coordkit.recipes.ticket import Ticket, sequence_of
 
 H = TypeVar("H", bound=Held)
 Compat = Literal["kazoo", "curator"] | None
+LONG_LINE = 16
 
 # The names that kazoo, Curator and aiozk give to contenders.
 _WRITERS = r"__lock__|-lock-|-latch-|__WRIT__|^lock-[0-9a-f]{32}-"
@@ -27,6 +33,7 @@ def in_line(names: Iterable[str]) -> list[str]:
 
 class BaseLock(Holdable[H]):
     _excludes_itself = True
+    _waits_for_all = True  # must be False wherever `_blocked_by` lets some contenders pass
     _kazoo_name = "__lock__"
     _curator_name = "lock-"
 
@@ -57,12 +64,19 @@ class BaseLock(Holdable[H]):
         # kazoo creates a lock's parent only once, so for its sake the parent must stay.
         names = await ticket.take(self.identifier.encode(), containers=self._compat != "kazoo")
         mine = sequence_of(ticket.name)
-        ahead = {name for name in names if sequence_of(name) < mine}
-        while nearest := next(filter(self._blocked_by, sorted(ahead, key=sequence_of, reverse=True)), None):
+        ahead = sorted((name for name in names if sequence_of(name) < mine), key=sequence_of)
+        del names  # each of many waiters would keep a copy
+        is_long = len(ahead) >= LONG_LINE
+        while ahead and not ticket.heard_announcement:
+            if not self._blocked_by(nearest := ahead.pop()):
+                continue
+            if len(ahead) >= LONG_LINE:
+                await ticket.listen_for_announcement(nearest)
             await ticket.outlive(nearest)
-            ahead.remove(nearest)
-            if ahead:  # nobody can join ahead of us, so after the last one there is no need to look
-                ahead.intersection_update(await ticket.siblings())
+            if ahead and not ticket.heard_announcement:
+                present = set(await ticket.siblings())
+                ahead = [name for name in ahead if name in present]
+        ticket.announces = is_long and self._waits_for_all
 
     async def contenders(self) -> list[str]:
         """The identifiers of the holder and the waiters, in order."""
@@ -86,6 +100,7 @@ class WriteLock(Lock):
 class ReadLock(Lock):
     """Shared with other readers. It waits for the writers that came earlier, so neither side starves."""
 
+    _waits_for_all = False
     _kazoo_name = "__rlock__"
     _curator_name = "__READ__"
 

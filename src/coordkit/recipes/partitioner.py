@@ -28,6 +28,7 @@ class Share(Held):
 
 
 class _Turn(BaseLock[Share]):
+    _waits_for_all = False
     plan = ""
     items: list[str]
 

@@ -89,6 +89,7 @@ class Delivery(Holdable[Item]):
     async def _win(self, ticket: Ticket) -> Item:
         if item := await self._claim_any(ticket):
             return item
+        ticket.check()  # a cancel() up to here knew nothing of the place in line
         ticket.expect_to_wait()
         place = Ticket(
             self._session, self._line.path, self._line._prefix(uuid.uuid4()), ticket.deadline, True
@@ -178,7 +179,7 @@ class Delivery(Holdable[Item]):
 
     async def consume(self) -> None:
         """Acknowledge the item that `acquire` returned."""
-        if (held := self.held) is None:
+        if (held := self._releasable()) is None:
             raise LockLostError(self._queue.path, "no item is held")
         try:
             held.check()

@@ -1,15 +1,19 @@
 """An ephemeral node that stands for one attempt to get something, and is never left behind."""
 
+import uuid
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, TypeVar
 
 from coordkit.client.calls import Call, EventType, WatchedEvent
+from coordkit.client.lasting import drop_watcher
 from coordkit.client.once import check_lineage, find_child
 from coordkit.client.proof import CONFIRM_EVERY
+from coordkit.client.receipts import receipt_name
 from coordkit.client.session import Flag, Job, Session, log
 from coordkit.client.watches import child_of
 from coordkit.errors import (
+    BadArgumentsError,
     CancelledError,
     LockTimeout,
     NoNodeError,
@@ -22,6 +26,7 @@ T = TypeVar("T")
 
 
 sequence_of: Callable[[str], str] = itemgetter(slice(-10, None))
+_LAST_SEQUENCE = 2**31 - 1
 
 
 class TicketGoneError(Exception):
@@ -46,6 +51,8 @@ class Ticket:
         self.changed = Flag()
         self.cancelled = False
         self.gone = False
+        self.announces = False  # whether its removal tells the next in line that nobody was ahead of it
+        self.heard_announcement = False
         self.on_gone: Callable[[str], object] | None = None
         self.creation: Call[Any] | None = None
         self._owner = 0
@@ -82,9 +89,18 @@ class Ticket:
                 parents = requests.lineage(self.parent, container=containers)
             elif not isinstance(creation.error, OutcomeUnknownError):
                 self.adopt(*creation.result())
+                self._check_sequence()
                 return self._listed(listing)
             elif await self._recover():
+                self._check_sequence()
                 return await self.siblings()
+
+    def _check_sequence(self) -> None:
+        """At the end of its range, Apache ZooKeeper repeats the last number or goes negative."""
+        if not 0 <= int(self.name.removeprefix(self.prefix)) < _LAST_SEQUENCE:
+            raise BadArgumentsError(
+                self.parent, "its sequence numbers are used up; delete it while it is idle"
+            )
 
     async def _recover(self) -> bool:
         path = await find_child(self.session, self.parent, self.prefix, self.deadline)
@@ -134,6 +150,18 @@ class Ticket:
             await self.pause()
             if self._deleted == child_of(self.parent, name):
                 return
+
+    def _announcement(self, name: str) -> str:
+        return child_of(self.parent, receipt_name(uuid.uuid5(uuid.NAMESPACE_URL, name)))
+
+    async def listen_for_announcement(self, name: str) -> None:
+        """Set `heard_announcement` if that sibling announces when it leaves. Its silence means nothing."""
+        self.expect_to_wait()
+        drop_watcher(self.session, self._on_announcement)
+        await self.call(self.session.requests.exists(self._announcement(name), self._on_announcement))
+
+    def _on_announcement(self, event: WatchedEvent) -> None:
+        self.heard_announcement |= event.type is EventType.CREATED
 
     def _on_sibling(self, event: WatchedEvent) -> None:
         if event.type is EventType.DELETED:
@@ -192,25 +220,41 @@ class Ticket:
             self.session.machine.withdraw(self._own_watch)
         for watcher in (self._on_own_event, self._on_sibling, self.changed.set):
             self.session.forget(watcher)
+        drop_watcher(self.session, self._on_announcement)
+
+    def _farewell(self) -> Call[Any]:
+        """The announcement exists only inside the transaction, which is enough to fire a watch."""
+        requests, announcement = self.session.requests, self._announcement(self.name)
+        flash: list[Call[Any]] = [
+            requests.create(announcement, ephemeral=True),
+            requests.delete(announcement),
+        ]
+        return requests.multi([*flash, requests.delete(self.path)]).repeating()
 
     def removal(self) -> Job:
         """Delete the node, whatever became of the request that made it and however long that takes."""
-        send, requests = self.session.send, self.session.requests
+        insist, requests = self.session.insist, self.session.requests
         self.forget_watches()
         if not self.path and (creation := self.creation) and creation.was_submitted:
             yield creation
             if creation.error is None or creation.in_doubt:
-                send(requests.sync(self.parent))
-                yield (listing := send(requests.get_children(self.parent)))
+                yield from insist(lambda: requests.sync(self.parent))
+                listing = yield from insist(lambda: requests.get_children(self.parent))
                 ours = (
                     (name for name in listing.value if name.startswith(self.prefix))
                     if not listing.error
                     else ()
                 )
                 self.path = next((child_of(self.parent, name) for name in ours), "")
+        in_doubt = False
+        if self.announces:
+            farewell = yield from insist(self._farewell)
+            if farewell.error is None:
+                return
+            in_doubt = farewell.in_doubt
         if self.path:
-            yield (delete := send(requests.delete(self.path).repeating()))
+            delete = yield from insist(lambda: requests.delete(self.path).repeating())
             if isinstance(delete.error, NoNodeError):
-                self.gone |= not delete.in_doubt
+                self.gone |= not (in_doubt or delete.in_doubt)
             elif delete.error and not isinstance(delete.error, SessionExpiredError | OutcomeUnknownError):
                 log.error("could not delete a node, which stays until the session ends: %s", delete.error)
