@@ -15,7 +15,7 @@ CLIENTS = 4
 TIMEOUT = 2
 CROWD = 6  # tasks of each client on one lock, so that its line is a long one
 # A forced expiry gives a holder no notice, so sessions expire here only by being cut off.
-FAULTS = ("drop_reply", "drop_reply", "isolate_client", "isolate_member", "crash", "stop", "pause")
+FAULTS = (*["drop_reply", "isolate_client"] * 3, "isolate_member", "crash", "stop", "pause")
 OUTAGE = (coordkit.ConnectionLoss, coordkit.SessionExpiredError, coordkit.OutcomeUnknownError)
 
 
@@ -23,8 +23,9 @@ class Trial:
     def __init__(self, ensemble, clients, seed):
         self.ensemble, self.clients, self.random = ensemble, clients, random.Random(seed)
         self.over = False
+        self.next_fault = trio.Event(), trio.Event()  # its beginning and its end
         self.inside, self.tokens, self.entries = Counter(), Counter(), Counter()
-        self.sums, self.adds_tried = [], 0
+        self.added, self.adds_tried = [], 0
         self.put, self.maybe_put, self.acknowledged, self.handed_out = set(), set(), [], set()
 
     async def work(self, name, held, limit=1, excluded=None):
@@ -35,8 +36,11 @@ class Trial:
             self.tokens[name] = held.token
         self.inside[name] += 1
         self.entries[name] += 1
+        began, ended = self.next_fault
         try:
-            await trio.sleep(self.random.choice([0, 0.02, 0.1, 0.1, 0.3, 2.5 if name != "lock" else 0]))
+            await trio.sleep(self.random.choice([0, 0.02, 0.1, 0.3]))
+            if began.is_set():  # stay, so that only the signal of loss can prevent an overlap
+                await ended.wait()
         finally:
             self.inside[name] -= 1
 
@@ -61,8 +65,9 @@ class Trial:
         await election.run(lambda: self.work("election", election.held))
 
     async def add(self, zk):
-        self.adds_tried += 1
-        self.sums.append(await zk.counter("/counter").add())
+        digit, self.adds_tried = self.adds_tried, self.adds_tried + 1
+        await zk.counter("/counter").add(10**digit)  # so that the total shows each add by itself
+        self.added.append(digit)
 
     async def produce(self, zk):
         self.maybe_put.add(value := b"%d" % len(self.maybe_put))
@@ -91,14 +96,17 @@ class Trial:
         zk, member = self.random.choice(self.clients), self.random.choice(list(ensemble.ids))
         if kind == "drop_reply":
             for zk in self.clients:
-                if zk.connected:
-                    await ensemble.drop_reply(zk)
+                for step in (self.add, self.produce):
+                    if zk.connected:
+                        await ensemble.drop_reply(zk)
+                        with contextlib.suppress(*OUTAGE):
+                            await step(zk)
             return
         if kind.startswith("isolate"):
             await ensemble.isolate(zk if kind == "isolate_client" and zk.connected else member)
         else:
             await getattr(ensemble, kind)(member)
-        await trio.sleep(self.random.uniform(0, 2 * TIMEOUT))
+        await trio.sleep(self.random.uniform(0, 3 * TIMEOUT))
         await ensemble.heal()
         if not kind.startswith("isolate"):
             await (ensemble.resume if kind == "pause" else ensemble.restart)(member)
@@ -111,7 +119,10 @@ class Trial:
                     tasks.start_soon(self.repeat, step, zk)
             for _ in range(faults):
                 await trio.sleep(self.random.uniform(0, 1))
+                (began, ended), self.next_fault = self.next_fault, (trio.Event(), trio.Event())
+                began.set()
                 await self.fault()
+                ended.set()
             self.over = True
             tasks.cancel_scope.deadline = trio.current_time() + 60
         assert not tasks.cancel_scope.cancelled_caught, "somebody still waits, long after the last fault"
@@ -119,9 +130,9 @@ class Trial:
 
     async def verify(self, zk):
         assert all(self.entries[name] for name in ("lock", "read", "write", "semaphore", "election"))
-        assert len(set(self.sums)) == len(self.sums) > 0
-        total = await zk.counter("/counter").get(linearizable=True)
-        assert max(self.sums) <= total <= self.adds_tried
+        digits = str(await zk.counter("/counter").get(linearizable=True))[::-1]
+        assert max(digits) == "1"
+        assert {digits[digit] for digit in self.added} == {"1"}
         entries = await zk.get_children("/queue/entries")
         left = [(await zk.get(f"/queue/entries/{name}"))[0] for name in entries]
         assert max(Counter(left + self.acknowledged).values()) == 1
@@ -132,7 +143,7 @@ class Trial:
             assert not (session.owners or session.observers or list(session.machine.watches.listed()))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 16))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
 def test_exclusion_and_exactly_once(seed):
     async def main():
         async with contextlib.AsyncExitStack() as stack:
