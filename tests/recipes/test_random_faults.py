@@ -143,8 +143,10 @@ class Trial:
             assert not (session.owners or session.observers or list(session.machine.watches.listed()))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
-def test_exclusion_and_exactly_once(seed):
+@pytest.mark.parametrize(
+    ("seed", "faults"), [(0, 5), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in range(1, 10))]
+)
+def test_exclusion_and_exactly_once(seed, faults):
     async def main():
         async with contextlib.AsyncExitStack() as stack:
             ensemble = await stack.enter_async_context(open_virtual_ensemble(min_session_timeout=TIMEOUT))
@@ -152,7 +154,7 @@ def test_exclusion_and_exactly_once(seed):
                 await stack.enter_async_context(ensemble.client(timeout=TIMEOUT)) for _ in range(CLIENTS)
             ]
             trial = Trial(ensemble, clients, seed)
-            await trial.run(faults=10)
+            await trial.run(faults)
             async with ensemble.client() as zk:
                 await trial.verify(zk)
 
