@@ -66,7 +66,7 @@ class Plan:
     def draw(cls, rng: Random) -> Self:
         # A run with a few kinds of fault meets each often enough for them to combine.
         faults = tuple(rng.sample(list(Fault), rng.choice((3, 4, 6, 9, len(Fault)))))
-        return cls(
+        plan = cls(
             voters=rng.choices(range(1, 8), (2, 2, 24, 3, 6, 1, 1))[0],
             observers=rng.choice((0, 0, 0, 0, 0, 1, 1, 2)),
             spares=rng.choice((0, 1, 1, 2)) if Fault.RECONFIG in faults else 0,
@@ -90,6 +90,8 @@ class Plan:
             ambush_chance=rng.choice((0.02, 0.05, 0.15)),
             faults=faults,
         )
+        # No leader lasts if its heartbeats are further apart than a follower with a fast clock will wait.
+        return attrs.evolve(plan, drift=min(plan.drift, plan.sync_limit / 5))
 
     @property
     def members(self) -> range:
