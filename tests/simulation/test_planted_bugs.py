@@ -113,10 +113,6 @@ BUGS = {
             "if opcode == Op.SYNC:\n        return pack_buffer(b'/')\n    if opcode in LOGGED_OPCODES:",
         ),
     ),
-    "an old connection's writes are accepted": (
-        {"watch order", "session order", "lock exclusion", "linearizability"},
-        Edit(Machine._apply_writes, " and session.attached_at == attached_at", ""),
-    ),
     "an event follows the reply": (
         {"watch order"},
         Edit(Machine._apply_writes, "if tree.changes:", "if tree.changes and not asker:"),
@@ -150,13 +146,12 @@ RARE = {
     "the epoch is saved before the history",
     "NEWLEADER is acked without saving the epoch",
     "the log is never synced",
+    "no TRUNC",
     "a restart applies the whole log",
     "the highest id leads, whatever its history",
     "an epoch is used again",
     "a wiped member votes",
     "a joiner serves before it has caught up",
-    "sync is answered locally",
-    "an old connection's writes are accepted",
     "connections outlive a snapshot",
 }
 

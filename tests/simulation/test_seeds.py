@@ -83,7 +83,7 @@ def test_one_seed_prints_its_plan_and_its_trace():
     result = simulate("--seed", 1, "--last", 30)
     assert result.exit_code == 0
     assert "voters=" in result.stdout
-    assert "close_session" in result.stdout
+    assert run_seed(1, record=True).trace.events[-1].label in result.stdout.splitlines()[-2]
     assert result.stdout.endswith("seed 1 passed\n")
 
 
