@@ -50,7 +50,8 @@ def write_docs(results, bench):
     machine = (
         f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()}. "
-        f"Medians of {bench.rounds} samples of {bench.seconds:g} s; JVMs warmed for {bench.warm_seconds:g} s.\n"
+        f"Medians of {bench.rounds} samples of {bench.seconds:g} s; "
+        f"JVMs warmed for {bench.warm_seconds:g} s.\n"
     )
     path.write_text(report.replace_block(page, "machine", machine))
     (DOCS / "performance.svg").write_text(report.chart(results["clients"] + results["server"]))
