@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME ...]`. With no names it runs all, and rewrites the figures in the docs."""
 
+import compileall
 import os
 import platform
 import resource
@@ -9,6 +10,7 @@ from pathlib import Path
 import click
 import psutil
 
+import coordkit
 from benchmarks import clients, interfaces, report, scale, server
 from benchmarks.harness import Bench
 
@@ -27,6 +29,7 @@ def main(names, seconds, rounds, warm, directory):
     known = [*GROUPS, *(run.__name__ for group in GROUPS.values() for run in group.BENCHMARKS)]
     if unknown := set(names) - set(known):
         raise click.UsageError(f"there is no {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
+    compileall.compile_dir(Path(coordkit.__file__).parent, quiet=1)  # as installing a wheel does
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 20_000), hard_limit))
     results = {group: [] for group in GROUPS}

@@ -19,6 +19,7 @@ VALUE = b"v" * 100
 _REPLY = Struct(">ii8xi")  # length, xid, code
 # An idle ZooKeeper 3.8 sometimes sits on a reply until another request arrives.
 NUDGE_SECONDS = 0.02
+_SCRATCH = memoryview(bytearray(1 << 18))
 _PING = REQUEST_HEADER.pack(8, Xid.PING, Op.PING)
 
 
@@ -63,8 +64,8 @@ class Session:
         self.identity = reply.session_id, reply.password
 
     def _receive(self):
-        if data := self.socket.recv(1 << 18):
-            return data
+        if size := self.socket.recv_into(_SCRATCH):
+            return _SCRATCH[:size]
         raise ConnectionResetError
 
     def check_replies(self, expected):

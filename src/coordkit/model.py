@@ -67,7 +67,7 @@ def counter_of(zxid: int) -> int:
 
 
 # Java checks UTF-16 units, so its ban on surrogates covers everything above U+FFFF.
-_FORBIDDEN_CHARACTER = re.compile("[^\x20-\x7e\xa0-\ud7ff\uf900-\uffef]")
+_FORBIDDEN_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\uf8ff\ufff0-\U0010ffff]")
 _FORBIDDEN_NAME = re.compile(r"/\.{0,2}(?:/|\Z)")
 
 

@@ -17,8 +17,7 @@ import coordkit
 from coordkit.client.opening import DEFAULT_HOSTS, DEFAULT_TIMEOUT
 from coordkit.errors import ConfigurationError
 from coordkit.model import path_problem
-from coordkit.server.properties import read_text
-from coordkit.server.security import load_authorities, load_identity
+from coordkit.user_files import load_authorities, load_identity, read_text
 from coordkit.wire.codes import MAX_FRAME_BYTES
 
 

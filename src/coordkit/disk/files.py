@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Protocol
 import filelock
 
 from coordkit.errors import StartupError
+
+SLOW_TO_FREE_BYTES = 16 << 20
 
 
 class File(Protocol):
@@ -59,11 +62,14 @@ class RealFile:
         return data
 
     def write_at(self, offset: int, data: bytes) -> None:
-        self._file.seek(offset)
         try:
-            written = self._file.write(data)
+            written = 0
             while written < len(data):
-                written += self._file.write(data[written:])
+                if sys.platform == "win32":
+                    self._file.seek(offset + written)
+                    written += self._file.write(data[written:])
+                else:
+                    written += os.pwrite(self._descriptor, data[written:], offset + written)
         except OSError as error:
             error.filename = self._name
             raise
@@ -122,7 +128,14 @@ class RealDirectory:
         os.replace(self.path / old, self.path / new)
 
     def remove(self, name: str) -> None:
-        os.unlink(self.path / name)
+        path = self.path / name
+        if sys.platform != "win32" and path.stat().st_size > SLOW_TO_FREE_BYTES:
+            # The space is freed at the last close, which would hold up the log for tens of milliseconds.
+            file = path.open("rb")
+            path.unlink()
+            threading.Thread(target=file.close, name="coordkit-purge", daemon=True).start()
+        else:
+            path.unlink()
 
     def sync(self) -> None:
         if sys.platform != "win32":  # which cannot open a directory

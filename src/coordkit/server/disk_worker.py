@@ -16,7 +16,7 @@ from coordkit.server.reactor import Reactor
 from coordkit.zab.messages import Entry
 from coordkit.zab.ports import DiskWrite, Epochs, Truncate
 
-INLINE_SECONDS = 0.00025
+INLINE_SECONDS = 0.0003
 HICCUP_SECONDS = 0.05  # one write this slow is enough to distrust the disk for a while
 INLINE_BYTES = 512 << 10
 CLOSE_SECONDS = 5.0
@@ -30,7 +30,7 @@ class DiskWorker:
         self._done = done
         self._name = name
         # The best of these says what the disk can do; the others include waits for a CPU or the GIL.
-        self._recent_seconds: deque[float] = deque(maxlen=16)
+        self._recent_seconds: deque[float] = deque(maxlen=32)
         self._batches: SimpleQueue[list[DiskWrite] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -49,7 +49,7 @@ class DiskWorker:
     def _write(self, writes: list[DiskWrite]) -> None:
         started = perf_counter()
         self._storage.write(writes)
-        if isinstance(writes[-1], Entry | Epochs):
+        if type(writes[-1]) in (Entry, Epochs):
             seconds = perf_counter() - started
             if seconds > HICCUP_SECONDS:
                 self._recent_seconds.clear()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from math import inf
 from typing import Self
 
 import attrs
@@ -56,7 +57,7 @@ class Driver:
         self._client_listeners: list[Listener] = []
         self._peers_compared = False
         self._lost_seconds = 0.0
-        self._due_at = self._stop_at = float("inf")
+        self._due_at = self._stop_at = inf
 
     def __enter__(self) -> Self:
         config = self.config
@@ -153,7 +154,7 @@ class Driver:
         self.reactor.call_soon(self._retire)
 
     def _retire(self) -> None:
-        if self._stop_at == float("inf"):
+        if self._stop_at == inf:
             logger.info("member %d: stopping, as asked", self.config.id)
         self._stop_at = min(self._stop_at, time.monotonic() + STOP_SECONDS)
         for listener in self._client_listeners:
@@ -179,20 +180,19 @@ class Driver:
         member, disk = self.member, self._disk
         member.step()
         while not disk.busy and member.history.writes:
+            if member.links.with_output:  # so that the followers' fsyncs overlap ours
+                self._carry_out(member.take_effects())
             disk.start(member.take_disk_writes())
             member.step()
-        open_links = len(self._links)
-        self._carry_out(effects := member.take_effects())
+        self._carry_out(member.take_effects())
         if member.history.committed_membership is not self._log.membership:
             self._log.note_membership(member, self._now)
             self._compare_peers()
             self._on_report()
         if not member.peer.role.serving:
             self._log.explain_outage(member, self._now)
-        # A send that failed has just told the member of a closed link.
-        settled = len(self._links) == open_links and not effects.dials and not effects.closes
-        self._due_at = max(member.wake_at + self._lost_seconds, self._now) if settled else self._now
-        if self._stop_at == float("inf"):
+        self._due_at = max(member.wake_at + self._lost_seconds, self._now)
+        if self._stop_at == inf:
             return self._due_at
         lingering = self._links.keys() - member.links.open.keys()
         if (member.retired and not lingering) or self._now >= self._stop_at:

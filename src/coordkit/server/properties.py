@@ -9,24 +9,11 @@ import javaproperties
 
 from coordkit.address import Address
 from coordkit.errors import ConfigurationError
+from coordkit.user_files import read_text
 
 logger = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 1 << 20
 _MAX_NUMBER = 2**31 - 1  # Java's int
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigurationError(f"{path} is larger than {MAX_FILE_BYTES} bytes")
-    if b"\0" in data:
-        raise ConfigurationError(f"{path} is not UTF-8 text")
-    return data.decode("utf-8-sig", "surrogateescape")
 
 
 class Properties:

@@ -17,6 +17,7 @@ import trio
 
 LINGER_SECONDS = 0.002  # under load the next event comes sooner than a trip through Trio's loop
 CHECKPOINT_SECONDS = 0.01
+RECEIVE_BYTES = 128 << 10
 
 
 class Turns(Protocol):
@@ -30,6 +31,8 @@ class Reactor:
     def __init__(self) -> None:
         self.selector = selectors.DefaultSelector()
         self.running = True
+        # Sockets read into this. A plain recv of this size would map and unmap memory every time.
+        self.scratch = memoryview(bytearray(RECEIVE_BYTES))
         self._calls: deque[Callable[[], None]] = deque()
         self.closing_bytes: dict[object, int] = {}  # what each closed link has yet to send
         self._deadlines: OrderedDict[Callable[[], None], float] = OrderedDict()

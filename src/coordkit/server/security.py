@@ -8,6 +8,7 @@ from pathlib import Path
 from coordkit.errors import ConfigurationError
 from coordkit.server.config import MemberConfig
 from coordkit.server.subject import subject_of
+from coordkit.user_files import load_authorities, load_identity
 
 logger = logging.getLogger(__name__)
 
@@ -73,32 +74,6 @@ def client_context(config: MemberConfig) -> ssl.SSLContext | None:
         load_authorities(context, "client_ca", config.client_ca)
     _warn_if_shared(key or config.server_certificate)
     return context
-
-
-def load_identity(
-    context: ssl.SSLContext,
-    setting: str,
-    certificate: Path,
-    key: Path | None = None,
-    password: str | None = None,
-) -> None:
-    try:
-        # Given no password at all, OpenSSL would wait for one on the terminal.
-        context.load_cert_chain(certificate, key, password or "")
-    except OSError as error:
-        files = f"{certificate} and {key}" if key else certificate
-        reason = "no PEM certificate with its private key, or a wrong password"
-        raise ConfigurationError(
-            f"{setting}: cannot load {files}: {reason if isinstance(error, ssl.SSLError) else error.strerror}"
-        ) from error
-
-
-def load_authorities(context: ssl.SSLContext, setting: str, path: Path) -> None:
-    try:
-        context.load_verify_locations(path)
-    except OSError as error:
-        reason = "no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise ConfigurationError(f"{setting}: cannot load {path}: {reason}") from error
 
 
 def _warn_if_shared(key: Path | None) -> None:

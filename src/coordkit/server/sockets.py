@@ -19,7 +19,6 @@ from coordkit.tls import TlsLayer
 
 logger = logging.getLogger("coordkit.server")
 
-RECEIVE_BYTES = 128 << 10
 CLOSING_SECONDS = 2.0
 MAX_CLOSING_BYTES = 16 << 20  # unsent output of all closed links, besides that of the first
 ACCEPTS_PER_TURN = 64
@@ -110,7 +109,8 @@ class SocketLink:
                     return
                 self.adopt(connection)
             if events & EVENT_READ:
-                data = connection.recv(RECEIVE_BYTES)
+                scratch = self._reactor.scratch
+                data = scratch[: connection.recv_into(scratch)].tobytes()
                 if not data and self._closing and self._unsent:  # half closed, as by `nc`
                     self._input_ended = True
                     self._watch()

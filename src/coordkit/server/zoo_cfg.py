@@ -10,7 +10,8 @@ from typing import Any
 from coordkit.address import Address
 from coordkit.errors import ConfigurationError
 from coordkit.server.config import LOOPBACK, MemberConfig
-from coordkit.server.properties import Properties, read_text
+from coordkit.server.properties import Properties
+from coordkit.user_files import read_text
 from coordkit.zab.membership import MAX_MEMBER_ID, Server
 
 logger = logging.getLogger(__name__)

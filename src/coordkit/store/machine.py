@@ -206,8 +206,7 @@ class Machine:
         del self.state.sessions[session_id]
         if asker is None:
             self._host.session_detached(session_id, reason)
-        for path in list(tree.ephemerals.get(session_id, ())):
-            tree.delete(path, zxid)
+        tree.delete_all(list(tree.ephemerals.get(session_id, ())), zxid)
         self.watches.fire(zxid)
         if asker:
             asker.answer(xid, zxid, Code.OK, b"")

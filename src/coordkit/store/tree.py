@@ -6,7 +6,8 @@ garbage collector has nothing to walk. Paths are UTF-8 bytes. What few nodes hav
 or an ACL other than the open one, is kept in tables of its own.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from struct import Struct
 from typing import NamedTuple, TypeVar
@@ -123,8 +124,8 @@ class Tree:
             self._granted_in_multi[acl] = permissions(acl, identities)
         return self._granted_in_multi[acl]
 
-    def put(self, path: bytes, node: bytes, acl: bytes | None, lifetime: int | None) -> None:
-        """Enter a node in every table, without touching its parent's Stat."""
+    def put(self, path: bytes, node: bytes, acl: bytes | None, lifetime: int | None) -> bytes:
+        """Enter a node in every table, without touching its parent's Stat. Returns the parent's path."""
         self.nodes[path] = node
         if acl:
             self.acls[path] = acl
@@ -135,8 +136,9 @@ class Tree:
         parent, name = split(path)
         if name:
             self.children.setdefault(parent, {})[name] = None
+        return parent
 
-    def _drop(self, path: bytes) -> None:
+    def _drop(self, path: bytes) -> bytes:
         node = self.nodes.pop(path)
         self.acls.pop(path, None)
         self.lifetimes.pop(path, None)
@@ -145,6 +147,7 @@ class Tree:
         parent, name = split(path)
         if name:
             _discard(self.children, parent, name)
+        return parent
 
     def create(
         self, path: bytes, data: bytes, acl: bytes, owner: int, lifetime: int | None, zxid: int, time_ms: int
@@ -154,30 +157,42 @@ class Tree:
             self._count_acl(acl)
             self._remember(path)
         node = data + STAT.pack(zxid, zxid, time_ms, time_ms, 0, 0, 0, owner, len(data) - 4, 0, zxid)
-        self.put(path, node, None if acl == OPEN_ACL else acl, lifetime)
+        self._count_children(self.put(path, node, None if acl == OPEN_ACL else acl, lifetime), 1, zxid)
         if self.watched:
-            self.changes.append(Change(Event.CREATED, path, self.acls.get(path)))
-        self._count_child(split(path)[0], 1, zxid)
+            self._note_with_parent(Event.CREATED, path)
         return node
 
     def delete(self, path: bytes, zxid: int) -> None:
+        self._count_children(self._unlink(path), -1, zxid)
+
+    def delete_all(self, paths: Iterable[bytes], zxid: int) -> None:
+        """Each parent, with its data, is copied once."""
+        for parent, count in Counter(map(self._unlink, paths)).items():
+            self._count_children(parent, -count, zxid)
+
+    def _unlink(self, path: bytes) -> bytes:
+        """Returns the parent's path."""
         if self._undo is not None:
             self._remember(path)
         if self.watched:
-            self.changes.append(Change(Event.DELETED, path, self.acls.get(path)))
-        self._drop(path)
-        self._count_child(split(path)[0], -1, zxid)
+            self._note_with_parent(Event.DELETED, path)
+        return self._drop(path)
 
-    def _count_child(self, path: bytes, added: int, zxid: int) -> None:
+    def _note_with_parent(self, event: int, path: bytes) -> None:
+        parent, acls = split(path)[0], self.acls
+        self.changes += (
+            Change(event, path, acls.get(path)),
+            Change(Event.CHILDREN_CHANGED, parent, acls.get(parent)),
+        )
+
+    def _count_children(self, path: bytes, added: int, zxid: int) -> None:
         if self._undo is not None:
             self._remember(path)
         node = self.nodes[path]
         cversion, middle, children, _ = _CHILD_FIELDS.unpack_from(node, -32)
         exhausted = added > 0 and (cversion + children) & 0xFFFFFFFF == 2 * MAX_CREATES
-        cversion = (cversion + (-1 if exhausted else 1)) & 0xFFFFFFFF  # the sequence must never wrap
+        cversion = (cversion + (-1 if exhausted else abs(added))) & 0xFFFFFFFF  # the sequence must never wrap
         self.nodes[path] = node[:-32] + _CHILD_FIELDS.pack(cversion, middle, children + added, zxid)
-        if self.watched:
-            self.changes.append(Change(Event.CHILDREN_CHANGED, path, self.acls.get(path)))
 
     def set_data(
         self, path: bytes, node: bytes, data: bytes, expected: int, zxid: int, time_ms: int

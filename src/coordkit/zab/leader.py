@@ -57,6 +57,7 @@ class Leader(Role):
         self._logged = self._opening_zxid = 0
         self._proposed_bytes = self._logged_bytes = 0
         self._acks_changed = False
+        self._asked_by: Learner | None = None
         self._successor: Learner | None = None
         self._hand_over_deadline = 0.0
 
@@ -75,14 +76,15 @@ class Leader(Role):
             return
         learner.heard_at = self.peer.now
         match message:
-            case m.Ack(zxid, received_bytes) if zxid <= learner.sent and received_bytes <= learner.sent_bytes:
-                learner.logged, learner.logged_bytes = zxid, received_bytes
+            case m.Ack() if message.zxid <= learner.sent and message.received_bytes <= learner.sent_bytes:
+                learner.logged, learner.logged_bytes = message
                 self._progress_at = self.peer.now
                 self._acks_changed = True
-            case m.Forward(writes, payload) if (
-                learner.stage is Stage.UP_TO_DATE and 0 < writes <= MAX_WRITES_PER_SUBMISSION
+            case m.Forward() if (
+                learner.stage is Stage.UP_TO_DATE and 0 < message.writes <= MAX_WRITES_PER_SUBMISSION
             ):
-                self._submissions.append((link, writes, payload))
+                self._submissions.append((link, *message))
+                self._asked_by = learner
             case m.Pong(note):
                 self.peer.application.note_from_follower(note)
             case m.AckEpoch() if learner.stage is Stage.OFFERED_EPOCH:
@@ -309,7 +311,10 @@ class Leader(Role):
             self._settle()
         if self._submissions and self._successor is None and peer.role is self:
             self._propose_submissions()
-        for learner in list(self.learners.values()):
+        learners = list(self.learners.values())
+        if learners and learners[-1] is self._asked_by:
+            learners.reverse()  # a client waits there
+        for learner in learners:
             if learner.stage < Stage.STREAMING or peer.role is not self:
                 continue
             if learner.sent < history.first_zxid:

@@ -44,6 +44,7 @@ class Peer:
         self.application = application
         self.now = 0.0
         self.timer_at = 0.0
+        self.stirred = True  # whether anything has happened since the last step
         self.retiring = False
         self._succession_ends_at = 0.0
         self.disk_stalled = False
@@ -59,9 +60,9 @@ class Peer:
 
     def received(self, link: int, message: Message) -> None:
         """Raises ProtocolError for a message that has no place here; the caller then hangs up."""
-        mesh = self.mesh
+        mesh, self.stirred = self.mesh, True
         if visitor := mesh.visitors.get(link):
-            if visitor.id is None or isinstance(message, Hello | Poll):
+            if visitor.id is None or type(message) in (Hello, Poll):
                 mesh.heard_visitor(link, visitor, message)
             elif isinstance(self.role, Leader):
                 self.role.receive(link, message)
@@ -78,11 +79,20 @@ class Peer:
                 self.role.receive(link, message)
 
     def link_closed(self, link: int, reason: str) -> None:
+        self.stirred = True
         self.mesh.forget(link)
         self.role.link_closed(link, reason)
 
+    def disk_done(self, count: int) -> None:
+        self.stirred = True
+        self.history.disk_done(count)
+
+    def submit(self, writes: int, payload: bytes) -> None:
+        self.stirred = True
+        self.role.submit(writes, payload)
+
     def step(self) -> None:
-        history = self.history
+        history, self.stirred = self.history, False
         if self.now >= self.timer_at:
             self._on_timer()
         role = None
@@ -202,7 +212,7 @@ class Peer:
 
     def retire(self) -> None:
         """Give up leadership, if there is someone to take it, and never stand again."""
-        self.retiring = True
+        self.retiring = self.stirred = True
         self.mesh.publish()
         if isinstance(self.role, Leader):
             if self.role.established:

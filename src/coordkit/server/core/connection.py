@@ -375,7 +375,7 @@ class Connection(Link):
         self._produced = self._effort = 0
         if self.stalled:
             self._clients.resumable[self] = None
-        return super().take_output()
+        return Link.take_output(self)
 
     def backlog_changed(self, size: int) -> None:
         if size < self.backlog:

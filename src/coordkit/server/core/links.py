@@ -1,20 +1,20 @@
 """The member's side of its sockets: what it wants sent, closed and dialled."""
 
-import attrs
-
 from coordkit.address import Address
 from coordkit.wire.framing import Inbox
 
 
-@attrs.define
 class Effects:
     """What the driver does after a turn, in this order."""
 
-    dials: list[tuple[int, Address]] = attrs.Factory(list)  # sends may follow before it connects
-    sends: list[tuple[int, bytes]] = attrs.Factory(list)
-    reading: list[tuple[int, bool]] = attrs.Factory(list)  # stop or resume reading from a link
-    closes: list[int] = attrs.Factory(list)  # after what was sent; the link reports nothing more
-    reports: list[tuple[bool, str]] = attrs.Factory(list)  # whether it is a warning, and the text
+    __slots__ = ("closes", "dials", "reading", "reports", "sends")
+
+    def __init__(self) -> None:
+        self.dials: list[tuple[int, Address]] = []  # sends may follow before it connects
+        self.sends: list[tuple[int, bytes]] = []
+        self.reading: list[tuple[int, bool]] = []  # stop or resume reading from a link
+        self.closes: list[int] = []  # after what was sent; the link reports nothing more
+        self.reports: list[tuple[bool, str]] = []  # whether it is a warning, and the text
 
 
 class Links:

@@ -109,12 +109,16 @@ class Member:
             known.backlog_changed(size)
 
     def disk_done(self, count: int) -> None:
-        self.history.disk_done(count)
+        self.peer.disk_done(count)
 
     def step(self) -> None:
         peer, clients = self.peer, self.clients
         if self.now >= self._timer_at:
             self._on_timer()
+        elif not (
+            peer.stirred or self.now >= peer.timer_at or clients.submitter.has_unsent or clients.has_work
+        ):
+            return  # a turn of nothing but reads
         while True:
             clients.step()
             role = peer.role
@@ -154,7 +158,8 @@ class Member:
 
     @property
     def wake_at(self) -> float:
-        return self.now if self.clients.has_work else min(self._timer_at, self.peer.timer_at)
+        has_work = self.peer.stirred or self.clients.has_work  # as when a send has failed
+        return self.now if has_work else min(self._timer_at, self.peer.timer_at)
 
     def status(self) -> MemberStatus:
         return status_of(self)
@@ -196,7 +201,7 @@ class Member:
             batch.append(command)
             size += len(command)
             if size >= SUBMISSION_BYTES or count == len(due):
-                self.peer.role.submit(len(batch), commands.submission(commands.NO_ORIGIN, batch))
+                self.peer.submit(len(batch), commands.submission(commands.NO_ORIGIN, batch))
                 batch, size = [], 0
 
     # For ZAB
