@@ -200,3 +200,29 @@ async def test_a_write_whose_guard_is_lost_creates_no_parents(coord_sim, write):
         with pytest.raises(coordkit.LockLostError):
             await write(zk, held)
         assert await zk.exists("/new") is None
+
+
+@pytest.mark.parametrize("cleanup_seconds", [1, 6], ids=["stops in time", "outlasts the close"])
+async def test_closing_a_client_lets_nobody_in_while_its_holder_is_still_stopping(coord_sim, cleanup_seconds):
+    events = []
+
+    async def hold(zk):
+        with pytest.raises(coordkit.LockLostError):
+            async with zk.lock("/lock"):
+                try:
+                    await trio.sleep_forever()
+                finally:
+                    with trio.CancelScope(shield=True):
+                        await trio.sleep(cleanup_seconds)
+                    events.append("stopped")
+
+    async def succeed(zk):
+        async with zk.lock("/lock"):
+            events.append("entered")
+
+    async with coord_sim.client() as other, plain_task_group() as tasks:
+        async with coord_sim.client(timeout=10) as zk:
+            await line_up(tasks, hold, zk)
+            await line_up(tasks, succeed, other)
+        await trio.sleep(0.1 if cleanup_seconds == 1 else 15)
+    assert events == ["stopped", "entered"]

@@ -15,6 +15,7 @@ from coordkit.client.runtime import Loop
 from coordkit.client.session import Session, log
 
 CLOSE_SECONDS = 3.0
+HOLDER_POLL_SECONDS = 0.005
 STALL_SHARE = 1 / 5  # of the session timeout
 STALL_GRACE_SECONDS = 0.001
 PROBE_SECONDS = 0.5
@@ -92,18 +93,27 @@ class Driver:
             self._stopped.set()
 
     async def close(self) -> None:
-        session = self._session
         try:
-            if not session.forked:
-                with session.lock:
-                    self._machine.close(session.now())
-                    session.dispatch(session.now())
-                self._alarm.set()
+            if not self._session.forked:
                 with anyio.move_on_after(min(CLOSE_SECONDS, self._machine.timeout), shield=True):
+                    while not self._end_session():
+                        await anyio.sleep(HOLDER_POLL_SECONDS)
+                    self._alarm.set()
                     await self._stopped.wait()
         finally:
             self._abort()
             self._scope.cancel()
+
+    def _end_session(self) -> bool:
+        """Not while a holder is still in its block, since that would let the next one in."""
+        session = self._session
+        with session.lock:
+            if vacant := not session.open_blocks:
+                self._machine.close(session.now())
+            else:
+                self._machine.wind_down()
+            session.dispatch(session.now())
+        return vacant
 
     def _abort(self) -> None:
         with self._session.lock:

@@ -98,7 +98,7 @@ class ClientMachine:
         self._holds: dict[Hold, None] = {}
         self._expired_at_zxid = 0
         self._hid_zxid = False
-        self._closing = False
+        self._closing = self._close_sent = False
         self._phase_ends_at = -inf
         self._greeted_at = self._heard_at = self._progress_at = -inf
 
@@ -137,12 +137,18 @@ class ClientMachine:
                 self.pipeline.add_own(Call(op, body, replies.nothing), Xid.SET_WATCHES)
             self._effects.extend(self.watches.gap_notices(self.state, only))
 
+    def wind_down(self) -> None:
+        """Tell holders to stop, and take no more calls."""
+        self._closing = True
+        self._lapse_all("the client was closed")
+
     def close(self, now: float) -> None:
         """End the session after the calls already made. The state becomes CLOSED, if need be by `abort`."""
-        if not self._closing:
-            self._lapse_all("the client was closed")
-            self.submit(Call(Op.CLOSE_SESSION, b"", replies.nothing), now)
-            self._closing = True
+        if not self._close_sent and self.phase is not Phase.CLOSED:
+            self._close_sent = True
+            self.pipeline.queued.append(call := Call(Op.CLOSE_SESSION, b"", replies.nothing))
+            call.submitted_at = now
+            self.wind_down()
             self.rotation.failures = 0
             if self.phase is Phase.WAITING:
                 self._phase_ends_at = now
@@ -151,11 +157,10 @@ class ClientMachine:
 
     def abort(self) -> None:
         if self.phase is not Phase.CLOSED:
-            self._closing = True
             self.phase = Phase.CLOSED
             self.proof.until = -inf
             self._effects.append(HangUp("the client was closed"))
-            self._lapse_all("the client was closed")
+            self.wind_down()
             self.pipeline.recall(nothing_happened=False)
             self.pipeline.fail_queued(lambda call: True, ConnectionClosedError)
             self._become(State.CLOSED)

@@ -25,8 +25,8 @@ Job = Generator[Signal, None, None]
 
 log = logging.getLogger("coordkit.client")
 
-# Enough reads to keep the member busy while the next are made. Writes gain more from one large commit.
-READS_A_SEND = 48
+# Enough to keep the member busy while the next are made.
+CALLS_A_SEND = 64
 
 
 class Flag:
@@ -65,6 +65,7 @@ class Session:
         self.link: Link | None = None
         self.observers: dict[Callable[[State], object], None] = {}
         self.owners: set[tuple[str, object]] = set()  # lock paths, each with a caller that holds it
+        self.open_blocks = 0  # `with` blocks of holders
         # The driver fills these in.
         self.steer: Callable[[Any], None] = lambda effect: None
         self.hang_up: Callable[[str], None] = lambda reason: None
@@ -104,7 +105,7 @@ class Session:
         now = self.now()
         self.machine.submit(call, now)
         try:
-            self._send_when_best(now, call.writes)
+            self._send_when_best(now)
             if not call.done:
                 await self.callers.wait(call)
         except BaseException:
@@ -124,7 +125,7 @@ class Session:
                 if deadline != inf:
                     call.patient = True
                 submit(call, now)
-            self._send_when_best(now, False)
+            self._send_when_best(now)
             for call in reversed(calls):
                 if not call.done:
                     await self.callers.wait(call, deadline)
@@ -172,10 +173,10 @@ class Session:
         if not self.forked:
             step()
 
-    def _send_when_best(self, now: float, writes: bool) -> None:
+    def _send_when_best(self, now: float) -> None:
         """At once on an idle connection. On a busy one, together with the rest of this loop turn."""
         pipeline = self.machine.pipeline
-        if pipeline.sent and not self.callers.blocking and (writes or len(pipeline.queued) < READS_A_SEND):
+        if pipeline.sent and not self.callers.blocking and len(pipeline.queued) < CALLS_A_SEND:
             self.flush_soon()
         else:
             self.flush(now)

@@ -157,6 +157,7 @@ class Holdable(Generic[H]):
         scope = self._session.callers.scope()
         scope.__enter__()
         held.reactions.append(scope.cancel)
+        self._session.open_blocks += 1
         self._blocks.setdefault(self._session.callers.current(), []).append((held, scope))
         return held
 
@@ -168,6 +169,7 @@ class Holdable(Generic[H]):
         held, scope = self._blocks[caller].pop()
         if not self._blocks[caller]:
             del self._blocks[caller]
+        self._session.open_blocks -= 1
         wait = False
         try:
             interrupted = scope.__exit__(kind, error, traceback)
