@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from coordkit.cli.output import echo_table
+from coordkit.cli.output import echo_table, format_option
 from coordkit.model import make_zxid
 from coordkit.testing import diagrams, paxos_stories
 from coordkit.testing.simulator import stories
@@ -29,14 +29,7 @@ def topic(name: str) -> Callable[[Callable[..., Trace]], click.Command]:
 
     def register(run: Callable[..., Trace]) -> click.Command:
         @explain.command(name)
-        @click.option(
-            "--format",
-            "output_format",
-            type=click.Choice(["table", "mermaid"]),
-            default="table",
-            show_default=True,
-            help="A terminal table, or the source of a Mermaid sequence diagram.",
-        )
+        @format_option
         @functools.wraps(run)
         def draw(output_format: str, **options: Any) -> None:
             trace = run(**options)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from coordkit import errors
-from coordkit.cli.output import printable
+from coordkit.printable import printable
 
 
 class ExitCode(enum.IntEnum):

@@ -2,7 +2,7 @@
 
 import click
 
-from coordkit.cli.output import printable
+from coordkit.printable import printable
 from coordkit.server.keygen import write_key_file
 
 

@@ -10,16 +10,17 @@ from typing import Any
 
 import click
 
+from coordkit.printable import printable
+
+format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "mermaid"]),
+    default="table",
+    show_default=True,
+    help="The trace as a terminal table, or as the source of a Mermaid sequence diagram.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def printable(text: str | bytes, keep: str = "") -> str:
-    """Spell out, as Python would, all that a terminal could act on: controls, line ends, direction marks."""
-    if isinstance(text, bytes):
-        text = text.decode("utf-8", "backslashreplace")
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 def format_time(milliseconds: int) -> str:

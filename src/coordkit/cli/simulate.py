@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import click
 
 from coordkit.cli.failures import Failure
-from coordkit.cli.output import echo_json, echo_table, json_option, progress
+from coordkit.cli.output import echo_json, echo_table, format_option, json_option, progress
 from coordkit.testing import diagrams
 from coordkit.testing.simulator.run import Result, run_seed
 
@@ -24,14 +24,7 @@ SEEDS_PER_TASK = 10
 @click.option(
     "--last", type=click.IntRange(1), help="Print only this many events, from the end of the trace."
 )
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "mermaid"]),
-    default="table",
-    show_default=True,
-    help="The trace as a terminal table, or as the source of a Mermaid sequence diagram.",
-)
+@format_option
 @json_option
 def simulate(
     seed: int | None,

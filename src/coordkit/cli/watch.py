@@ -8,7 +8,8 @@ import click
 
 from coordkit import Client, Stat
 from coordkit.cli.options import Target, with_target, znode_path
-from coordkit.cli.output import data_fields, echo_json, json_option, printable
+from coordkit.cli.output import data_fields, echo_json, json_option
+from coordkit.printable import printable
 
 _Update = tuple[dict[str, Any], str]  # for --json, and for people
 

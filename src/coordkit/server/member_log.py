@@ -2,6 +2,7 @@
 
 import logging
 
+from coordkit.printable import printable
 from coordkit.server.core.member import Member
 from coordkit.server.core.status import problem_of
 from coordkit.zab.membership import Membership
@@ -31,8 +32,7 @@ class MemberLog:
                 self._warned.clear()
             self._warned[text] = now, 0
             text += f" ({repeats} more times since last logged)" if repeats else ""
-        if not text.isprintable():  # parts of it come from peers and clients
-            text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        text = printable(text)  # parts of it come from peers and clients
         logger.log(logging.WARNING if warning else logging.INFO, "member %d: %s", self._member_id, text)
 
     def note_membership(self, member: Member, now: float) -> None:

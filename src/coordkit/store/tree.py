@@ -37,6 +37,7 @@ _VERSION = Struct(">i")
 _OWNER = Struct(">q")
 _CHILD_FIELDS = Struct(">I16siq")  # cversion, (aversion, owner, data length), children, pzxid
 _DATA_FIELDS = Struct(">8sq8sqi16si12s")  # czxid, mzxid, ctime, mtime, version, ..., data length, ...
+_KEPT_BY_SET = Struct(">8s8x8s8xi16s4x12s")
 
 
 class Change(NamedTuple):
@@ -198,7 +199,7 @@ class Tree:
         self, path: bytes, node: bytes, data: bytes, expected: int, zxid: int, time_ms: int
     ) -> bytes:
         """Returns the new Stat. The version is checked here, where it is unpacked anyway."""
-        czxid, _, ctime, _, version, middle, _, rest = _DATA_FIELDS.unpack_from(node, -STAT_BYTES)
+        czxid, ctime, version, middle, rest = _KEPT_BY_SET.unpack_from(node, -STAT_BYTES)
         if expected != version and expected != -1:
             raise Refusal(Code.BAD_VERSION)
         if self._undo is not None:

@@ -3,6 +3,7 @@
 import re
 from typing import TextIO
 
+from coordkit.printable import printable
 from coordkit.testing.trace import Event, Kind, Trace
 
 _MERMAID_ARROWS = {Kind.MESSAGE: "->>", Kind.DROP: "--x"}
@@ -36,7 +37,7 @@ def print_table(trace: Trace, file: TextIO | None = None, *, width: int | None =
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for time, who, what, kind in _rows(trace.events):
         # Text, because rich would read a plain string as markup.
-        table.add_row(time, Text(_printable(who)), Text(_printable(what)), style=_TABLE_STYLES[kind])
+        table.add_row(time, Text(printable(who)), Text(printable(what)), style=_TABLE_STYLES[kind])
     Console(file=file, width=width).print(table)
 
 
@@ -49,11 +50,6 @@ def _rows(events: list[Event]) -> list[tuple[str, str, str, Kind]]:
     return rows
 
 
-def _printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def _mermaid_text(text: str) -> str:
-    escaped = _NOT_PLAIN_IN_MERMAID.sub(lambda match: f"#{ord(match[0])};", _printable(text))
+    escaped = _NOT_PLAIN_IN_MERMAID.sub(lambda match: f"#{ord(match[0])};", printable(text))
     return escaped.strip() or "#32;"  # Mermaid has no empty label.
