@@ -17,9 +17,9 @@ from coordkit.cli.output import (
     format_session,
     format_time,
     json_option,
-    printable,
     progress,
 )
+from coordkit.printable import printable
 
 STEP_NODES = 1024
 
