@@ -54,7 +54,7 @@ def chart(rows):
 
     bottom = 50 + height * len(rows)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {bottom + 30}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 920 {bottom + 30}" '
         'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="450" y="24" text-anchor="middle" font-size="14">'
