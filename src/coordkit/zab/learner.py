@@ -60,8 +60,6 @@ class Learner:
     def stream(self, once_logged: int) -> None:
         """Send what the window allows, then news of commits."""
         history = self._history
-        if self.sent == history.last_zxid == self._told_once_logged:
-            return  # it has everything, and will commit it by itself
         if self._snapshot is not None and not self._stream_snapshot(self._snapshot):
             return
         while self.sent < history.last_zxid and self.sent_bytes - self.logged_bytes < WINDOW_BYTES:

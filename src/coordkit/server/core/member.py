@@ -158,10 +158,8 @@ class Member:
 
     @property
     def wake_at(self) -> float:
-        peer = self.peer
-        if peer.stirred or self.clients.has_work:  # as when a send has failed
-            return self.now
-        return self._timer_at if self._timer_at < peer.timer_at else peer.timer_at
+        has_work = self.peer.stirred or self.clients.has_work  # as when a send has failed
+        return self.now if has_work else min(self._timer_at, self.peer.timer_at)
 
     def status(self) -> MemberStatus:
         return status_of(self)
