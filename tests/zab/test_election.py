@@ -238,3 +238,18 @@ def test_a_member_that_cannot_be_dialled_does_not_depose_every_candidate():
     stage.until(lambda: stage.world.leader() == 2, timeout=10)
     stage.settle()
     assert role(stage, 3).synced_by == "TRUNC"
+
+
+def test_a_candidate_that_was_passed_over_gets_another_turn():
+    stage = running(5)
+    client, slow = stage.client(5), stage.world.processes[3]
+    slow.disk_latency = lambda: 60
+    client.do(client.requests.create("/x"))
+    stage.until(lambda: stage.world.member(3).peer.disk_stalled, timeout=30)
+    slow.disk_latency = None
+    # 3 looks but cannot vote yet, and 2 reaches only 4. So 4 gives up on 5, whom 3 will then vote for.
+    stage.world.crash(1)
+    stage.world.partition(2, [3, 5])
+    stage.until(lambda: said(stage, 4, "passing over member 5"), timeout=30)
+    stage.until(lambda: stage.world.leader() is not None, timeout=120)
+    create(stage, 4, "/y")

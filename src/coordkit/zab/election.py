@@ -6,7 +6,7 @@ its votes without any rounds to count. A candidate with a quorum starts to lead,
 follow whoever leads. The election is only a good guess; discovery makes it safe.
 
 The best candidate may be one that reaches too few members to win. If it has not won after a while,
-and enough others are looking, it is passed over.
+and enough others are looking, it is passed over. If that elects nobody either, it gets another turn.
 """
 
 from typing import TYPE_CHECKING
@@ -30,6 +30,7 @@ class Election(Role):
         self._quorum_since: float | None = None
         self._warned = False
         self._passed_over: set[int] = set()
+        self._passed_over_until = 0.0
         self._waiting_for = NOBODY, peer.now  # a candidate that the others could do without, and since when
 
     def start(self) -> None:
@@ -38,7 +39,9 @@ class Election(Role):
     def on_heartbeat(self) -> None:
         peer = self.peer
         peer.mesh.poll_all()
-        if self._passed_over and not self._enough_without(self._passed_over):
+        if self._passed_over and (
+            peer.now > self._passed_over_until or not self._enough_without(self._passed_over)
+        ):
             self._passed_over.clear()
         candidate, since = self._waiting_for
         if self.vote in (NOBODY, peer.id) or not self._enough_without({self.vote, *self._passed_over}):
@@ -48,6 +51,8 @@ class Election(Role):
         elif peer.now - since > peer.timing.silence + peer.timing.grace:
             peer.application.report(f"passing over member {candidate}, which reaches no quorum", warning=True)
             self._passed_over.add(candidate)
+            # Long enough for others to pass it over too; uneven, so that none stay out of step.
+            self._passed_over_until = peer.now + 3 * (peer.now - since) + peer.id % 8 * peer.timing.heartbeat
 
     def _enough_without(self, members: set[int]) -> bool:
         looking = {
