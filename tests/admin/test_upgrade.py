@@ -1,14 +1,11 @@
 """From the first release to this one, on real processes. The release's source comes from git."""
 
 import contextlib
-import io
 import itertools
 import os
 import subprocess
 import sys
-import tarfile
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -19,9 +16,9 @@ from coordkit.wire.codes import Op
 from tests.admin.make_format_sample import fill
 from tests.support.operations import CONFIG, LOGIN, cli, client, whole_tree, written_on
 from tests.support.processes import ProcessEnsemble
+from tests.support.releases import released_source
 from tests.support.waiting import eventually
 
-FIRST_RELEASE = "35511a4"
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
 
@@ -44,16 +41,7 @@ class Release:
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    command = ["git", "archive", FIRST_RELEASE, "src"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, timeout=60)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks commit {FIRST_RELEASE}")
-    directory = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        for file in filter(tarfile.TarInfo.isfile, tar):
-            (directory / file.name).parent.mkdir(parents=True, exist_ok=True)
-            (directory / file.name).write_bytes(tar.extractfile(file).read())
-    return Release(directory / "src")
+    return Release(released_source("0.1.0", tmp_path_factory.mktemp("release")))
 
 
 def format_version(ensemble, member):
