@@ -138,7 +138,8 @@ def _obstacle(member: "MemberCore") -> str:
             f"place once the other is gone and the leader finds this one at {servers[peer.id].address}"
         )
     if isinstance(peer.role, Follower):
-        return f"it is syncing with leader {peer.role.vote}"
+        arriving = peer.role.caught_up and peer.discovery and peer.discovery.arrival_obstacle()
+        return arriving or f"it is syncing with leader {peer.role.vote}"
     if isinstance(peer.role, Leader) and is_new and member.settings.bootstrap == "all":
         followers = {peer.id, *(learner.id for learner in peer.role.learners.values())}
         if aloof := sorted(membership.voters - followers):

@@ -86,10 +86,21 @@ class OwnNames:
 
 
 def _is_local(ip: str) -> bool:
+    """Under Linux's `ip_nonlocal_bind` any address can be bound, so the routes are asked too.
+
+    Connecting a datagram socket sends nothing. IPv4 has no route from an address that is not local.
+    IPv6 does not check that, but picks a local destination as its own source (RFC 6724, rule 1).
+    """
     try:
-        family, target = socket_address(Address(ip, 0))
-        with socket.socket(family) as probe:
-            probe.bind(target)
+        family, source = socket_address(Address(ip, 0))
+        _, target = socket_address(Address(ip, 9))  # any port but 0
+        with socket.socket(family, socket.SOCK_DGRAM) as bound:
+            bound.bind(source)
+            bound.connect(target)
+            if family == socket.AF_INET:
+                return True
+            with socket.socket(family, socket.SOCK_DGRAM) as unbound:
+                unbound.connect(target)
+                return bool(unbound.getsockname()[0] == bound.getpeername()[0])
     except OSError:
         return False
-    return True

@@ -58,6 +58,7 @@ class Discovery:
         self._roster_since = 0.0
         self.card = Card(peer.id, False, 0)
         self.may_found = False
+        self._is_newcomer = False  # it has not served since it was last outside the membership
         self._leave_by = inf
         self._split_warned_at = -inf
         self._list()
@@ -178,8 +179,12 @@ class Discovery:
     # Deciding, once a turn
 
     def step(self) -> None:
-        peer = self._peer
-        roster_id = 0 if peer.history.founded else self._consider_founding()
+        peer, history = self._peer, self._peer.history
+        if peer.role.serving:
+            self._is_newcomer = False
+        elif not (history.founded and peer.id in history.committed_membership.servers):
+            self._is_newcomer = True
+        roster_id = 0 if history.founded else self._consider_founding()
         if (card := Card(peer.id, peer.id in self.stopping, roster_id)) != self.card:
             self.card = card
             peer.mesh.tell_visitors(card)
@@ -233,7 +238,21 @@ class Discovery:
             return f"a new ensemble needs {voters} replicas (`voters`), and there are {count} so far"
         return "a new ensemble waits until every replica has found the same others for a while"
 
-    # Leaving
+    # Arriving and leaving
+
+    def arrival_obstacle(self) -> str | None:
+        """Why a newcomer that has caught up does not serve yet. A rollout goes on once it does."""
+        peer, membership = self._peer, self._peer.history.membership
+        if not self._is_newcomer:
+            return None
+        if not peer.history.membership_settled:
+            return "it is new, and waits for a change of membership to commit"
+        if peer.id not in membership.servers and len(membership.servers) < MAX_MEMBERS:
+            return f"it is new, and becomes a member once the leader can call it at {peer.own_server.address}"
+        present = peer.mesh.statuses().keys() - self.stopping - set(peer.role.absent_voters)
+        if peer.id not in membership.voters and (absent := sorted(membership.voters - present)):
+            return f"it is new, and waits until voters {absent} are back or their votes have been handed on"
+        return None
 
     def begin_leaving(self) -> None:
         peer = self._peer
@@ -255,7 +274,7 @@ class Discovery:
             return not staying
         if peer.id not in membership.voters:
             # The leader may be promoting it, until it has heard that it is stopping, and so removes it.
-            return peer.id not in membership.servers or not peer.role.serving
+            return peer.id not in membership.servers or peer.role.state == ServerState.LOOKING
         return not any(
             member not in membership.voters
             and (status.state != ServerState.LOOKING or status.ensemble_id == membership.ensemble_id)

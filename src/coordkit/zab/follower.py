@@ -229,8 +229,14 @@ class Follower(Role):
     def flush(self) -> None:
         if self._received_bytes != self._acknowledged_bytes:
             self._acknowledge()
-        if not self.serving and self._serve_at is not None and self.history.committed >= self._serve_at:
-            self.peer.start_serving(f"leader {self.vote}, synced by {self.synced_by}")
+        if not self.serving and self.caught_up:
+            discovery = self.peer.discovery
+            if not (discovery and discovery.arrival_obstacle()):
+                self.peer.start_serving(f"leader {self.vote}, synced by {self.synced_by}")
+
+    @property
+    def caught_up(self) -> bool:
+        return self._serve_at is not None and self.history.committed >= self._serve_at
 
     def _acknowledge(self) -> None:
         self._acknowledged_bytes = self._received_bytes

@@ -288,7 +288,9 @@ class Leader(Role):
 
     def _settle(self) -> None:
         peer, history = self.peer, self.history
-        self._unsettled = self._publishing = False
+        self._unsettled = False
+        # A reconfig request that was logged between the halves of another change would take it for its own.
+        self._publishing = history.membership.is_joint and not peer.application.wants_reconfig()
         if not self.established:
             self._advance_phase()
         for learner in list(self.learners.values()):
