@@ -13,7 +13,7 @@ SUBSET := -m 'not slow and not java' tests/test_surface.py \
 	tests/embed/test_member.py tests/client/test_closing.py \
 	tests/recipes/test_asyncio_holds.py tests/recipes/test_typed.py tests/recipes/test_others.py \
 	tests/server/test_member_config.py tests/server/test_zoo_cfg.py tests/server/test_security.py
-SUBSET_TOOLS := pytest-timeout pytest-xdist pytest-asyncio hypothesis kazoo trustme
+SUBSET_TOOLS := pytest-timeout pytest-xdist pytest-asyncio hypothesis kazoo pydantic trustme
 
 .PHONY: install-kerberos demo test test-slow chaos test-lowest test-newest lint docs bench
 

@@ -70,7 +70,7 @@ class Client(Operations, Closable):
 
         Args:
             path: The node's path.
-            cls: The value's type: an attrs class, a dataclass or a plain type.
+            cls: The value's type: an attrs class, a dataclass, a pydantic model or a plain type.
             default: The value of a missing or empty node.
             converter: A cattrs converter with hooks of your own.
         """

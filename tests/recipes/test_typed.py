@@ -2,13 +2,16 @@
 
 import dataclasses
 import datetime
+import decimal
 import enum
 import json
 import threading
 import uuid
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, Optional, TypedDict, TypeVar
+from zoneinfo import ZoneInfo
 
 import attrs
+import pydantic
 import pytest
 from cattrs.preconf.json import make_converter
 
@@ -63,6 +66,65 @@ class Leaf:
     shoots: dict[str, "Tree"] = attrs.Factory(dict)
 
 
+class Model(pydantic.BaseModel):
+    max_size: int = pydantic.Field(alias="maxSize")
+    since: datetime.datetime | None = None
+    secret: pydantic.SecretStr | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TlsHost(Host):
+    certificate: str = ""
+
+
+@dataclasses.dataclass(eq=False)
+class Cursor:
+    topic: str
+    offset: int = dataclasses.field(default=0, init=False)
+
+    def moved(self):
+        self.offset += 1
+        return self
+
+
+@attrs.frozen
+class Pause:
+    seconds: int = attrs.field(converter=lambda minutes: minutes * 60)
+
+
+@attrs.frozen
+class Order:
+    id: uuid.UUID
+    price: decimal.Decimal | None
+    waits: dict[uuid.UUID, datetime.timedelta]
+    model: Model | None
+
+
+IN_BERLIN = datetime.datetime(2030, 3, 30, 9, tzinfo=ZoneInfo("Europe/Berlin"))
+BENT = [
+    (list[Host], [TlsHost("db", 1, "ca.pem")]),
+    (Cursor, Cursor("orders").moved()),
+    (dict, {17: "a"}),
+    (dict[str, int], {1: 1, "1": 2}),
+    (dict[bool, str], {True: "yes", False: "no"}),
+    (dict[int | str, str], {1: "a", "1": "b"}),
+    (tuple[int, int], (1, 2, 3)),
+    (bytes | str, b"abc"),
+    (list[str], "db1"),
+    (Box[str], Box("db1")),
+    (Settings, Settings(2.9)),
+    (Any, {"pair": (1, 2)}),
+    (float, 2**60 + 1),
+    (decimal.Decimal, 0.1),
+    (Pause, Pause(2)),
+    (datetime.date, datetime.datetime(2030, 1, 1, 9)),
+    (datetime.datetime, IN_BERLIN),
+    (set[datetime.datetime], {IN_BERLIN}),
+    (dict[datetime.datetime, int], {IN_BERLIN: 1}),
+    (Model, Model(maxSize=1, since=IN_BERLIN)),
+    (Model, Model(maxSize=1, secret="masked when dumped")),
+]
+
 # A type, JSON that fits it, and JSON that does not.
 SAMPLES = [
     (bool, "false", ['"false"', "0", "null"]),
@@ -90,8 +152,12 @@ SAMPLES = [
     (Limits, '{"on": true}', ['{"on": "false"}']),
     (Point, "[1, 2]", ["[1.5, 2]"]),
     (datetime.datetime, '"2020-01-01T00:00:00Z"', ["1"]),
-    (Settings, '{"main": {"port": 2, "new": 1}}', ["[]", '"oops"', '{"wrokers": 9}']),
-    (Settings, "{}", ['{"main": {"prot": 2}}']),
+    (Settings, '{"main": {"port": 2, "new": 1}}', ["[]", '"oops"']),
+    (tuple[int, int], "[1, 2]", ["[1, 2, 3]", "[1]"]),
+    (decimal.Decimal, '"0.10"', ["true", "null", '"ten"']),
+    (uuid.UUID, f'"{uuid.UUID(int=7)}"', ["7", '"7"']),
+    (datetime.timedelta, "1.5", ["true", '"1.5"', "null"]),
+    (list[Model], '[{"maxSize": 1}]', ['[{"maxSize": "many"}]', "[1]"]),
     (Settings, '{"zones": {"a": {}}}', ['{"hosts": [{"port": 2.9}]}', '{"zones": {"a": {"name": null}}}']),
 ]  # fmt: skip
 
@@ -108,13 +174,39 @@ async def test_a_value_must_fit_at_every_depth(coord_sim):
                 await zk.set("/node", text.encode())
                 with pytest.raises(coordkit.InvalidDataError):
                     pytest.fail(f"{text} was read as {await node.get()!r}")
-        bent_keys = [
-            (dict[bool, str], {True: "yes", False: "no"}),
-            (dict[int | str, str], {1: "a", "1": "b"}),
-        ]
-        for cls, value in [(list[str], "db1"), (Box[str], Box("db1")), (Settings, Settings(2.9)), *bent_keys]:
+
+
+async def test_a_value_that_would_read_back_as_another_is_refused(coord_sim):
+    async with coord_sim.client() as zk:
+        for cls, value in BENT:
             with pytest.raises(coordkit.InvalidDataError):
                 await zk.typed("/node", cls).set(value)
+                pytest.fail(f"{value!r} was stored")
+        with pytest.raises(coordkit.InvalidDataError, match=r"17.* would read back as .*'17'"):
+            await zk.typed("/node", dict, default={}).update(lambda old: old | {17: 1})
+        assert await zk.exists("/node") is None
+
+
+async def test_common_types_need_no_converter(coord_sim):
+    model = Model(maxSize=3, since=IN_BERLIN.astimezone(ZoneInfo("UTC")))
+    waits = {uuid.UUID(int=2): datetime.timedelta(days=400, microseconds=1)}
+    order = Order(uuid.UUID(int=1), decimal.Decimal("0.10"), waits, model)
+    async with coord_sim.client() as zk:
+        await (node := zk.typed("/order", Order)).set(order)
+        assert await node.get() == order
+        await (cursor := zk.typed("/cursor", Cursor)).set(Cursor("has no =="))
+        assert (await cursor.get()).topic == "has no =="
+
+
+async def test_a_field_that_looks_misspelt_is_logged_once_and_kept(coord_sim, caplog):
+    async with coord_sim.client() as zk:
+        await zk.create("/node", b'{"wrokers": 9, "colour": "red"}')
+        node = zk.typed("/node", Settings)
+        assert await node.get() == Settings()
+        await node.update(lambda old: Settings(5))
+        assert json.loads((await zk.get("/node"))[0])["wrokers"] == 9
+    said = [message for message in caplog.messages if "misspelt" in message]
+    assert said == ["'/node': ignored the field 'wrokers'; is it 'workers' misspelt?"]
 
 
 async def test_a_users_hook_decides_for_its_type_alone(coord_sim):
@@ -149,21 +241,22 @@ async def test_a_default_is_never_changed(coord_sim):
         assert default == []
 
 
-async def test_an_update_keeps_unknown_fields_with_their_owners(coord_sim):
-    def host(name, port=1, **more):
-        return {"name": name, "port": port, **more}
+def host(name, port=1, **more):
+    return {"name": name, "port": port, **more}
 
+
+async def test_an_update_keeps_unknown_fields_with_their_owners(coord_sim):
     stored = {
         "workers": 4,
         "main": host("m", tls=True),
-        "hosts": [host("a", rack=1), host("b", rack=2), host("c", rack=3)],
+        "hosts": [host("a", rack=1), host("b", rack=2), host("c")],
         "zones": {"east": host("e", rack=4), "west": host("w", rack=5)},
         "new": {"deep": [1]},
     }
 
     def change(old):
         return Settings(
-            8, Host("m", 2), [Host("c", 9), old.hosts[1], Host("d", 7), Host("e", 7)], {"east": Host("e", 2)}
+            8, Host("m", 2), [Host("c", 9), old.hosts[1], Host("d", 7), Host("a")], {"east": Host("e", 2)}
         )
 
     async with coord_sim.client() as zk:
@@ -172,10 +265,42 @@ async def test_an_update_keeps_unknown_fields_with_their_owners(coord_sim):
         assert json.loads((await zk.get("/node"))[0]) == {
             "workers": 8,
             "main": host("m", 2, tls=True),
-            "hosts": [host("c", 9, rack=3), host("b", rack=2), host("d", 7), host("e", 7)],
+            "hosts": [host("c", 9), host("b", rack=2), host("d", 7), host("a", rack=1)],
             "zones": {"east": host("e", 2, rack=4)},
             "new": {"deep": [1]},
         }
+
+
+async def test_an_update_refuses_when_it_cannot_tell_whose_the_unknown_fields_are(coord_sim):
+    a, b = host("a", rack=1), host("b", rack=2)
+    unclear = [
+        (list[Host], [a, b], [Host("a"), Host("z")]),
+        (list[Host], [a, b], [Host("a"), Host("b", 2)]),
+        (list[Host], [a, b], [Host("a"), Host("b"), Host("b")]),
+        (list[Host], [a, host("a", rack=2)], [Host("a")]),
+        (list[list[Host]], [[a], [b]], [[Host("a")], [Host("z")]]),
+        (frozenset[Host], [a, b], frozenset({Host("a"), Host("z")})),
+        (Pause | Leaf, {"size": 1, "rack": 1}, Pause(0)),
+    ]
+    async with coord_sim.client() as zk:
+        await zk.create("/node")
+        for cls, stored, new in unclear:
+            await zk.set("/node", data := json.dumps(stored).encode())
+            with pytest.raises(coordkit.InvalidDataError, match="fields that this class does not know"):
+                await zk.typed("/node", cls).update(lambda old, new=new: new)
+            assert (await zk.get("/node"))[0] == data
+
+
+@pytest.mark.parametrize("collection", [list, frozenset])
+async def test_items_can_be_removed_and_added_beside_those_with_unknown_fields(coord_sim, collection):
+    stored = [host(f"h{number}", rack=number) for number in range(9, 0, -1)]
+    async with coord_sim.client() as zk:
+        await zk.create("/node", json.dumps(stored).encode())
+        node = zk.typed("/node", collection[Host])
+        await node.update(lambda old: collection(one for one in old if one.name != "h9"))
+        await node.update(lambda old: collection([*old, Host("new")]))
+        found = json.loads((await zk.get("/node"))[0])
+        assert sorted(found, key=str) == sorted([*stored[1:], host("new")], key=str)
 
 
 @pytest.mark.parametrize("server_kind", ["coordkit"])
@@ -227,5 +352,5 @@ async def test_an_error_passes_on_the_validators_words_or_says_what_to_do(coord_
         await zk.create("/node", b'{"size": 0}')
         with pytest.raises(coordkit.InvalidDataError, match="'size' must be > 0"):
             await zk.typed("/node", Leaf).get()
-        with pytest.raises(coordkit.InvalidDataError, match="a UUID needs hooks; pass `converter=`"):
-            await zk.typed("/node", uuid.UUID).set(uuid.uuid4())
+        with pytest.raises(coordkit.InvalidDataError, match="a complex needs hooks; pass `converter=`"):
+            await zk.typed("/node", complex).set(1j)

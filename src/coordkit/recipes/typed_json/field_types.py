@@ -7,12 +7,12 @@ import typing
 from collections.abc import Mapping
 from typing import Any, get_args, get_origin
 
+import attrs
+
 
 @functools.lru_cache(256)
 def field_types(cls: type) -> dict[str, Any] | None:
     """None unless the class is made of named fields."""
-    import attrs  # late, like cattrs: a short script would spend a tenth of its time on it
-
     if attrs.has(cls):
         declared = {field.name: field.type for field in attrs.fields(cls)}
     elif dataclasses.is_dataclass(cls):
@@ -42,8 +42,6 @@ def resolve_quotes(hint: Any, seen: set[type]) -> None:
 
     cattrs sees through an annotation only if the whole of it is quoted.
     """
-    import attrs
-
     for argument in get_args(hint):
         resolve_quotes(argument, seen)
     if not isinstance(cls := get_origin(hint) or hint, type) or cls in seen:

@@ -1,0 +1,1 @@
+"""A typed node's values as JSON: cattrs, held to what reads back unchanged."""
