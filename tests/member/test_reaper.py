@@ -64,3 +64,30 @@ def test_a_write_under_a_slower_clock_brings_the_deadline_forward(monkeypatch):
     call(z.set_data("/node", b"x"))
     wired.run(7)
     assert not tree.lifetimes
+
+
+def test_by_default_a_node_goes_within_a_tick_of_its_time():
+    wired = Wired(1).elect()
+    request = z.create("/node", flags=z.TTL, ttl=1000)
+    wired.client().call(z.encode(z.encode((1, request.op, request.fields))))
+    member = wired.members[1]
+    wired.run(0.99)
+    assert member.machine.state.tree.lifetimes
+    wired.run(member.settings.tick + 0.02)
+    assert not member.machine.state.tree.lifetimes
+
+
+def test_a_node_with_children_is_not_looked_at_until_it_is_emptied(monkeypatch):
+    wired, call, tree = started()
+    call(z.create("/container", flags=z.CONTAINER))
+    call(z.create("/ttl", flags=z.TTL, ttl=100))
+    for parent in ("/container", "/ttl"):
+        call(z.create(f"{parent}/child"))
+    wired.run(2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Machine, "is_reapable", None)
+        wired.run(3)
+    for parent in ("/container", "/ttl"):
+        call(z.delete(f"{parent}/child"))
+    wired.run(1.1)
+    assert not tree.lifetimes

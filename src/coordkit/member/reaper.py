@@ -14,6 +14,7 @@ class Reaper:
     """Keeps the nodes in order of deadline, so that a sweep does not look at those with time left.
 
     A write moves a TTL node's deadline without notice. That is found out when the old one has passed.
+    A node with children is left out until the tree reports it emptied.
     """
 
     def __init__(self, machine: Machine, now: float, interval: float) -> None:
@@ -40,20 +41,25 @@ class Reaper:
             self._to_check = self._in_order[: self._in_order.bisect_left((time_ms, b""))]
         due = []
         for _ in range(min(CHECKS_PER_TURN, len(self._to_check))):
-            deadline, path = self._to_check.pop()
+            _, path = self._to_check.pop()
             if self._machine.is_reapable(path, time_ms):
                 due.append(commands.reap(path))  # it stays filed, since the command may turn out void
-            elif deadline:
+            else:
                 self._file(path, time_ms)
         return due
 
     def _file(self, path: bytes, time_ms: int) -> None:
         if path in self._deadline_of:
             self._in_order.remove((self._deadline_of.pop(path), path))
-        if (lifetime := self._tree.lifetimes.get(path)) is not None:
-            # A container may be emptied at any time, so every sweep looks at it.
+        lifetime = self._tree.lifetimes.get(path)
+        if lifetime is None or path in self._tree.children:
+            return
+        if lifetime != CONTAINER:
             # If an earlier leader's clock was ahead of ours, a write brings the deadline forward.
-            written = min(mtime_of(self._tree.nodes[path]), time_ms)
-            deadline = 0 if lifetime == CONTAINER else written + lifetime
-            self._deadline_of[path] = deadline
-            self._in_order.add((deadline, path))
+            deadline = min(mtime_of(self._tree.nodes[path]), time_ms) + lifetime
+        elif self._machine.is_reapable(path, time_ms):
+            deadline = 0
+        else:
+            return  # it has not had a child yet
+        self._deadline_of[path] = deadline
+        self._in_order.add((deadline, path))

@@ -62,8 +62,8 @@ class CommonSettings:
     """The shortest session timeout granted."""
     max_session_timeout: float = 60.0
     """The longest session timeout granted."""
-    reap_interval: float = 60.0
-    """The time between sweeps for empty containers and lapsed TTL nodes."""
+    reap_interval: float = attrs.Factory(lambda settings: settings.tick, takes_self=True)
+    """The time between sweeps for empty containers and lapsed TTL nodes. By default, a tick."""
 
     snapshot_count: int = 100_000
     """Writes between snapshots."""

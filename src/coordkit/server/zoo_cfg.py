@@ -111,7 +111,7 @@ def _timing(cfg: Properties) -> dict[str, Any]:
         "sync_limit": cfg.number("syncLimit"),
         "min_session_timeout": session_timeout("minSessionTimeout", 2),
         "max_session_timeout": session_timeout("maxSessionTimeout", 20),
-        "reap_interval": cfg.seconds("znode.container.checkIntervalMs"),
+        "reap_interval": cfg.seconds("znode.container.checkIntervalMs") or 60.0,
         "handshake_timeout": cfg.seconds("coordkit.handshakeTimeoutMs"),
     }
 

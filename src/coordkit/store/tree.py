@@ -77,7 +77,7 @@ class Tree:
         self.nodes: dict[bytes, bytes] = {}
         self.acls: dict[bytes, bytes] = {}
         self.lifetimes: dict[bytes, int] = {}
-        self.changed_lifetimes: dict[bytes, None] | None = None  # paths added or dropped; None if unwanted
+        self.changed_lifetimes: dict[bytes, None] | None = None  # added, emptied or dropped; None if unwanted
         self.children: dict[bytes, dict[bytes, None]] = {}
         self.ephemerals: dict[int, dict[bytes, None]] = {}  # by session
         self.quotas: set[bytes] = set()  # the paths that have a limits node
@@ -185,6 +185,8 @@ class Tree:
             self.quotas.discard(subject)
         if name and _discard(self.children, parent, name):
             self.size -= _GROUP_WEIGHT + len(parent)
+            if parent in self.lifetimes and self.changed_lifetimes is not None:
+                self.changed_lifetimes[parent] = None
         self.size -= _NODE_WEIGHT + len(path) + len(name) + len(node)
         self.digest -= checksum(node, checksum(path))
         return parent

@@ -14,7 +14,7 @@ def is_pydantic(cls: Any) -> bool:
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
-    cls = type(value)
+    cls: Any = type(value)
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list | tuple | deque):
