@@ -226,3 +226,11 @@ async def test_an_exception_leaves_every_block_as_itself(cluster):
     with pytest.raises(coordkit.ConnectionClosedError):
         await zk.get("/")
     assert zk.state == "CLOSED"
+
+
+async def test_a_path_of_very_many_levels_is_refused_before_any_is_made(coord_sim):
+    async with coord_sim.client() as zk:
+        for attempt in (zk.ensure_path, lambda path: zk.create(path, makepath=True)):
+            with pytest.raises(coordkit.DataTooLargeError, match="levels add up"):
+                await attempt("/b" * 100_000)
+        assert await zk.exists("/b") is None

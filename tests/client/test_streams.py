@@ -141,3 +141,23 @@ async def test_a_bad_value_is_reported_and_a_watch_keeps_the_last_good_one(clust
     async with node.watch() as updates:
         with pytest.raises(coordkit.InvalidDataError):
             await anext(updates)
+
+
+async def test_a_wide_tree_loads_a_few_nodes_at_a_time(coord_sim, monkeypatch):
+    async with coord_sim.client() as zk:
+        async with zk.transaction() as filling:
+            for path in ("/t", *(f"/t/{number}" for number in range(3000)), "/t/7/below"):
+                filling.create(path)
+        sent, most_open, send = [], 0, type(zk._session).send
+
+        def counting(session, call, then=None):
+            nonlocal most_open
+            sent.append(call)
+            most_open = max(most_open, sum(not one.done for one in sent[-1000:]))
+            return send(session, call, then)
+
+        monkeypatch.setattr(type(zk._session), "send", counting)
+        async with zk.watch_tree("/t") as tree:
+            assert len(await anext(tree)) == 3002
+        assert most_open < 300
+        assert len(sent) < 3010

@@ -1,5 +1,7 @@
 """A local copy of a subtree, kept current by one recursive watch."""
 
+from collections import deque
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from coordkit.base.model import Stat
@@ -9,7 +11,7 @@ from coordkit.client.core.requests import normal_path
 from coordkit.client.persistent_watch import PersistentWatch
 from coordkit.client.session import Flag, Session
 from coordkit.client.streams import NOTHING_NEW, NothingNew, Stream
-from coordkit.client.subtree import Znode
+from coordkit.client.subtree import STEP_NODES, Znode
 from coordkit.errors import NoAuthError, NoNodeError, ZookeeperError
 
 T = TypeVar("T")
@@ -28,8 +30,9 @@ class CachingStream(Stream[T]):
         self._nodes: dict[str, Znode] = {}
         self._children: dict[str, set[str]] = {}
         self._unreported: dict[str, bool] = {}  # changed paths, and whether the reader knows of each
-        self._reading: set[str] = set()
-        self._scanning: set[str] = set()
+        self._to_read: deque[tuple[Iterator[str], bool]] = deque()  # paths, and whether with their subtrees
+        self._reading: dict[str, bool] = {}  # the same, under way
+        self._listing: set[str] = set()
         self._loaded = Flag()
         self._complete = False  # from the end of the first scan until the stream closes
         self._failure: ZookeeperError | None = None
@@ -38,7 +41,7 @@ class CachingStream(Stream[T]):
         self._nodes, self._children, self._unreported, self._failure = {}, {}, {}, None
         await self._watch._start()
         self._loaded.clear()
-        self._scan(self.path)
+        self._read(self.path, deep=True)
         await self._session.wait(self._loaded)
         if self._failure is not None:
             raise self._failure
@@ -46,47 +49,59 @@ class CachingStream(Stream[T]):
 
     def _stop(self) -> None:
         self._complete = False
+        self._to_read.clear()
         self._watch.remove()
 
     def _on_event(self, event: WatchedEvent) -> None:
         if event.type is EventType.NONE:
-            self._scan(self.path)
+            self._read(self.path, deep=True)
         elif event.type is EventType.DELETED:
             self._drop(event.path)
         else:
-            self._read(event.path)
+            self._read(event.path, deep=False)
 
-    def _read(self, path: str) -> None:
-        # An event comes before any reply that shows its change, so a read under way will do.
-        if path not in self._reading:
-            self._reading.add(path)
-            self._session.send(self._session.requests.get(path), self._on_data)
+    def _read(self, path: str, deep: bool) -> None:
+        self._to_read.append((iter([path]), deep))
+        self._go_on()
 
-    def _scan(self, path: str) -> None:
-        self._read(path)
-        if path not in self._scanning:
-            self._scanning.add(path)
-            self._session.send(self._session.requests.get_children(path), self._on_children)
+    def _go_on(self) -> None:
+        """A few reads at a time, so that the session's pings and other requests wait behind no more."""
+        while self._to_read and len(self._reading) + len(self._listing) < STEP_NODES:
+            paths, deep = self._to_read[0]
+            if (path := next(paths, None)) is None:
+                self._to_read.popleft()
+            elif path in self._reading:
+                # An event comes before any reply that shows its change, so a read under way will do.
+                self._reading[path] |= deep
+            else:
+                try:
+                    read = self._session.requests.get(path)
+                except ZookeeperError as error:  # a name that no node can have
+                    self._failure = error
+                else:
+                    self._reading[path] = deep
+                    self._session.send(read, self._on_data)
+        if not self._reading and not self._listing:
+            self._loaded.set()
 
     def _on_data(self, read: Call[tuple[bytes, Stat]]) -> None:
         path = str(read.path)
-        self._reading.discard(path)
+        deep = self._reading.pop(path)
         if self._succeeded(read):
-            self._put(Znode(path, *read.value))
-        self._note_progress()
+            self._put(node := Znode(path, *read.value))
+            if deep and (node.stat.numChildren or self._children.get(path)) and path not in self._listing:
+                self._listing.add(path)
+                self._session.send(self._session.requests.get_children(path), self._on_children)
+        self._go_on()
 
     def _on_children(self, listing: Call[list[str]]) -> None:
         path = str(listing.path)
-        self._scanning.discard(path)
+        self._listing.discard(path)
         if self._succeeded(listing):
             for name in self._children.get(path, set()).difference(listing.value):
                 self._drop(child_of(path, name))
-            try:
-                for name in listing.value:
-                    self._scan(child_of(path, name))
-            except ZookeeperError as error:  # a name that no node can have
-                self._failure = error
-        self._note_progress()
+            self._to_read.append(((child_of(path, name) for name in listing.value), True))
+        self._go_on()
 
     def _succeeded(self, call: Call[Any]) -> bool:
         if isinstance(call.error, NoNodeError | NoAuthError):
@@ -95,10 +110,6 @@ class CachingStream(Stream[T]):
             self._failure = call.error
             self._stale.set()
         return call.error is None and self._open
-
-    def _note_progress(self) -> None:
-        if not self._reading and not self._scanning:
-            self._loaded.set()
 
     def _put(self, node: Znode) -> None:
         path, old = node.path, self._nodes.get(node.path)

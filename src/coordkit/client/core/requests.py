@@ -1,6 +1,7 @@
 """Checks a caller's arguments and turns them into calls for the state machine."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from math import ceil
 from typing import Any, Protocol, TypeVar
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 _REMEMBERED_PATHS = 4096
 _LONGEST_REMEMBERED_PATH = 256
+_MOST_ANCESTOR_BYTES = 32 << 20
 _HEADER_BYTES = 8
 _CREATES = (Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
 _VERBS: dict[int, str] = {Op.DELETE: "delete", Op.SET_DATA: "set_data", Op.CHECK: "check"}
@@ -244,18 +246,18 @@ class Requests:
         op = Op.CREATE2 if create.op == Op.CREATE else create.op
         return Call(op, create.body, self._read_path_and_stat, create.path, True)
 
-    def create_ancestors(
-        self, path: str, acl: Sequence[ACL] | None = None, container: bool = False
-    ) -> list[Call[str]]:
-        """Creates for `path` and all its ancestors, top first. The chroot is never a container."""
-        calls, full = [], ""
-        for name in filter(None, self.server_path(normal_path(path)).split("/")):
-            full += "/" + name
-            mode = (
-                CreateMode.CONTAINER if container and len(full) > len(self.chroot) else CreateMode.PERSISTENT
-            )
-            calls.append(self._create(self.client_path(full) or "/", full, b"", acl, mode, None).repeating())
-        return calls
+    def create_ancestors(self, path: str, acl: Sequence[ACL] | None = None) -> list[Call[str]]:
+        """Creates for `path` and all its ancestors, top first."""
+        names = self.server_path(normal_path(path)).split("/")[1:]
+        if sum(accumulate(len(name) + 1 for name in names)) > _MOST_ANCESTOR_BYTES:
+            detail = f"the paths of its {len(names)} levels add up to more than {_MOST_ANCESTOR_BYTES} bytes"
+            raise DataTooLargeError(path[:100], detail)
+        return [
+            self._create(
+                self.client_path(full) or "/", full, b"", acl, CreateMode.PERSISTENT, None
+            ).repeating()
+            for full in accumulate("/" + name for name in names if name)
+        ]
 
     def _read_path(self, data: bytes, start: int, end: int) -> str:
         return self._inside(replies.text(data, start, end))
