@@ -1,17 +1,33 @@
 """Users' callbacks, for a client on an event loop. Nothing that a callback raises can end the client."""
 
+import asyncio
+import signal
+import traceback
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint
 
+from coordkit.client.fence import fences
 from coordkit.client.runtime import Loop
 from coordkit.client.session import log
 
 CALLBACK_FAILED = "a callback failed"
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether users' code failed by itself, and was not stopped by a cancellation, Ctrl-C or a signal."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_failure, error.exceptions))
+    if isinstance(error, asyncio.CancelledError):
+        return not (asyncio._get_running_loop() and (task := asyncio.current_task()) and task.cancelling())
+    if isinstance(error, SystemExit):
+        handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+        return not any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, Exception)
 
 
 class Callbacks(Protocol):
@@ -25,7 +41,8 @@ class Callbacks(Protocol):
 class CallbackTask:
     """A callback may be async, and may call the client."""
 
-    def __init__(self, loop: Loop, tasks: TaskGroup) -> None:
+    def __init__(self, loop: Loop, tasks: TaskGroup, is_closing: Callable[[], bool]) -> None:
+        self._is_closing = is_closing
         self._loop = loop
         self._tasks = tasks
         self._waiting: deque[tuple[Callable[[Any], object], Any]] = deque()
@@ -54,10 +71,12 @@ class CallbackTask:
         await self._loop.run_user_code(*self._waiting.popleft())
 
     async def _survive(self, function: Callable[..., object], *args: Any) -> None:
+        fences.set(())  # the client may have been opened, or the news noticed, inside a block
         try:
             await self._loop.run_user_code(function, *args)
         except (KeyboardInterrupt, GeneratorExit):  # Ctrl-C, or the end of a program, that only landed here
             raise
         except BaseException as error:
-            await checkpoint_if_cancelled()  # only the client's own end counts as a cancellation
-            log.error(CALLBACK_FAILED, exc_info=error)
+            await checkpoint()  # a loop that ends cancels every task, and the client starts to close
+            if not (isinstance(error, asyncio.CancelledError) and self._is_closing()):
+                log.error(CALLBACK_FAILED, exc_info=error)

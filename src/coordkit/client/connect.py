@@ -25,6 +25,7 @@ from coordkit.wire.codes import MAX_FRAME_BYTES
 
 DEFAULT_HOSTS = "127.0.0.1:2181"
 DEFAULT_TIMEOUT = 10.0
+DEFAULT_FINISH_TIMEOUT = 20.0  # with the close itself, inside the 30 s of Kubernetes and gunicorn
 _LONGEST_TIMEOUT = (2**31 - 1) // 1000
 
 
@@ -35,6 +36,8 @@ class ClientOptions(TypedDict, total=False):
     """The session timeout to ask for, in seconds. The default is 10."""
     connect_timeout: float | None
     """Seconds to wait for the first connection: by default `timeout`. 0 does not wait."""
+    finish_timeout: float
+    """Seconds that closing gives a started job's firing or item to finish. The default is 20."""
     auth_data: Sequence[tuple[str, str | bytes]]
     """Credentials such as `[("digest", "user:password")]`, sent first on every connection."""
     sasl_options: SaslOptions | None
@@ -81,6 +84,8 @@ def _machine(hosts: str | Sequence[str], options: ClientOptions) -> ClientMachin
     timeout = options.get("timeout", DEFAULT_TIMEOUT)
     if not isinstance(timeout, int | float) or not 0.001 <= timeout <= _LONGEST_TIMEOUT:
         raise ConfigurationError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if not isinstance(finish := options.get("finish_timeout", 0), int | float) or not finish >= 0:
+        raise ConfigurationError(f"finish_timeout must be a number of seconds, not {finish!r}")
     addresses, chroot = parse_hosts(hosts)
     return ClientMachine(
         addresses,
@@ -105,9 +110,10 @@ async def open_session(
     """A session that connects in the background. `threads` stands in for this loop's tasks as its callers."""
     loop = current_loop()
     async with plain_task_group() as tasks:
-        on_tasks = CallbackTask(loop, tasks)
+        on_tasks = CallbackTask(loop, tasks, lambda: session.is_closing)
         callers, callbacks = threads or (loop, on_tasks)
-        session = Session(_machine(hosts, options), loop, callers, callbacks.tell)
+        session: Session = Session(_machine(hosts, options), loop, callers, callbacks.tell)
+        session.finish_timeout = options.get("finish_timeout", DEFAULT_FINISH_TIMEOUT)
         driver = SessionDriver(session, default_dialer(**options))
 
         async def close() -> None:

@@ -1,11 +1,13 @@
 """The tasks behind a session: one keeps time, and one at a time runs a connection."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from coordkit.base.sasl.exchange import SaslError, attempt
 from coordkit.client.core.calls import Dial, HangUp, State
@@ -61,7 +63,7 @@ class SessionDriver:
         self._stopped = anyio.Event()
         # Shielded, so that a client whose block is cancelled can still end its session.
         self._scope = anyio.CancelScope(shield=True)
-        self._tasks = anyio.create_task_group()
+        self._tasks: TaskGroup
         session.steer = self._steer
         session.hang_up = lambda reason: self._lose(self._connection, reason)
         session.wake_timer = lambda: self._alarm.set()
@@ -69,26 +71,43 @@ class SessionDriver:
     async def run(self) -> None:
         try:
             with self._scope:
-                async with self._tasks:
-                    await self._keep_time()
-                    self._tasks.cancel_scope.cancel()
+                # `asyncio.run` ends by cancelling every task. Holders need the session for their clean-up,
+                # and then it has to be ended, so this goes on until the client is closed.
+                while self._machine.state is not State.CLOSED:
+                    await checkpoint_if_cancelled()
+                    with contextlib.suppress(asyncio.CancelledError):
+                        async with anyio.create_task_group() as self._tasks:
+                            await self._keep_time()
+                            self._tasks.cancel_scope.cancel()
+                    self._lose(self._connection, "the client's tasks were cancelled")
         finally:
             self._abort()
             self._stopped.set()
 
     async def close(self) -> None:
+        session, clock = self._session, self._session.clock
         try:
-            if not self._session.forked:
-                clock = self._session.clock
+            if not session.forked:
+                session.is_closing = True
+                with clock.move_on_at(clock.now() + session.finish_timeout, shield=True):
+                    await self._until(self._work_is_finished)
                 with clock.move_on_at(clock.now() + min(CLOSE_SECONDS, self._machine.timeout), shield=True):
-                    while not self._end_session():
-                        with clock.move_on_at(clock.now() + HOLDER_POLL_SECONDS):
-                            await anyio.sleep_forever()
+                    await self._until(self._end_session)
                     self._alarm.set()
                     await self._stopped.wait()
         finally:
             self._abort()
             self._scope.cancel()
+
+    async def _until(self, is_met: Callable[[], bool]) -> None:
+        clock = self._session.clock
+        while not is_met():
+            with clock.move_on_at(clock.now() + HOLDER_POLL_SECONDS):
+                await anyio.sleep_forever()
+
+    def _work_is_finished(self) -> bool:
+        with self._session.lock:
+            return not [busy for busy in list(self._session.finishers) if busy()]
 
     def _end_session(self) -> bool:
         """Not while a holder is still in its block, since that would let the next one in."""
@@ -117,6 +136,7 @@ class SessionDriver:
                 now = session.now()
                 late = now - due
                 if stalled := not stalled and late > machine.timeout * STALL_SHARE:
+                    session.stalls += 1
                     due = now + AFTER_STALL_SECONDS  # replies that came meanwhile count before any timeout
                 else:
                     self._names.report(now)

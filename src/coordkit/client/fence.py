@@ -45,6 +45,8 @@ class Fence(Protocol):
 
     def _guards_writes_of(self, session: "Session") -> bool: ...
 
+    def _spoil(self, reason: str) -> None: ...
+
 
 fences: ContextVar[tuple[Fence, ...]] = ContextVar("coordkit.fences", default=())
 
@@ -84,6 +86,7 @@ def fencing(session: "Session", calls: Sequence[Call[Any]]) -> Iterator[Sequence
         with session.lock:
             for call in writes:
                 if not (call.done or call.xid) and (error := refusal()):
+                    _spoil(holds)
                     session.machine.pipeline.fail(call, error)
                     call.fire()
 
@@ -96,6 +99,7 @@ def fencing(session: "Session", calls: Sequence[Call[Any]]) -> Iterator[Sequence
         yield calls
         return
     if refusal():
+        _spoil(holds)
         for call in writes:
             call.error, call.done = refusal(), True
         yield [call for call in calls if not call.writes]
@@ -117,6 +121,14 @@ def fencing(session: "Session", calls: Sequence[Call[Any]]) -> Iterator[Sequence
     for call in writes:
         if isinstance(call.error, ConnectionLoss | SessionExpiredError):
             call.error = refusal() or call.error
+        if isinstance(call.error, LockLostError):
+            _spoil(holds)
+
+
+def _spoil(holds: Sequence[Fence]) -> None:
+    """The work in the lost hold's block is incomplete. A block around that one hears of the loss itself."""
+    for hold in holds[next((depth for depth, hold in enumerate(holds) if hold._write_refusal()), 0) :]:
+        hold._spoil("one of its writes was refused")
 
 
 def _guard(call: Call[Any], server_path: str, session: "Session") -> None:

@@ -71,6 +71,10 @@ class Session:
         self.link: Link | None = None
         self.observers: dict[Callable[[State], object], None] = {}
         self.owners: dict[tuple[str, object], list[Any]] = {}  # the holds of each lock path and caller
+        self.stalls = 0  # how often the process stood still for long enough to endanger a hold
+        self.is_closing = False
+        self.finish_timeout = 0.0
+        self.finishers: dict[Callable[[], bool], None] = {}  # each stops taking work, and says if it has any
         self.open_blocks = 0  # `with` blocks of holders
         self.chores = 0  # jobs that were put off, and that a close gives time to while it is connected
         # `open_session` and the driver fill these in.

@@ -44,6 +44,11 @@ class SessionView:
         return self.state in (State.CONNECTED, State.READ_ONLY)
 
     @property
+    def ready(self) -> bool:
+        """Whether a member with a quorum serves this client, and it is not closing. For a readiness probe."""
+        return self.state is State.CONNECTED and not self._session.is_closing
+
+    @property
     def client_id(self) -> tuple[int, bytes] | None:
         """The session's id and password, or None while there is no session."""
         machine = self._session.machine

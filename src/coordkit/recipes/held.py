@@ -40,6 +40,7 @@ class Held:
         self._hold = Hold(contender.confirmation, self._lose, inf)
         self._reason: str | None = None
         self._released = False
+        self._unfinished = ""
         self._acquiring_thread = threading.get_ident()
         self._sleepers: list[threading.Event] = []
         self._threads = 0  # calls of `to_thread` whose function has not ended
@@ -152,6 +153,9 @@ class Held:
 
     def _guards_writes_of(self, session: Session) -> bool:
         return session is self._session and self._fences_writes and not self._released
+
+    def _spoil(self, reason: str) -> None:
+        self._unfinished = reason
 
     # For recipes
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from coordkit.client.core.calls import Call, State
+from coordkit.client.core.calls import Call
 from coordkit.client.session import Flag, Job, Session
-from coordkit.errors import OutcomeUnknownError, SessionExpiredError, ThrottledError
+from coordkit.errors import ConnectionClosedError, OutcomeUnknownError, SessionExpiredError, ThrottledError
 
 
 async def record(session: Session, make: Callable[[], Call[Any]]) -> Call[Any]:
@@ -19,10 +19,9 @@ async def record(session: Session, make: Callable[[], Call[Any]]) -> Call[Any]:
     def insist() -> Job:
         while True:
             attempts.append((yield from session.retry_until_writable(lambda: make().repeating())))
-            unanswered = isinstance(
-                attempts[-1].error, OutcomeUnknownError | SessionExpiredError | ThrottledError
-            )
-            if not unanswered or session.machine.state is State.CLOSED:
+            error = attempts[-1].error
+            unanswered = isinstance(error, OutcomeUnknownError | SessionExpiredError | ThrottledError)
+            if not unanswered or isinstance(error, ConnectionClosedError):
                 return
 
     session.start(insist(), answered.set)

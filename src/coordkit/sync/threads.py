@@ -29,7 +29,7 @@ from coordkit.client.fence import fences
 from coordkit.client.runtime import Callers, Scope
 from coordkit.client.session import Session, log
 from coordkit.embed.future import SharedFuture
-from coordkit.errors import CoordkitError, StartupError
+from coordkit.errors import ConnectionClosedError, CoordkitError, LockLostError, StartupError
 from coordkit.recipes.held import Held
 from coordkit.sync.callbacks import CallbackThread, not_async
 from coordkit.sync.loops import run_loop
@@ -77,6 +77,11 @@ class ThreadCallers:
 
     async def run_user_code(self, function: Callable[..., Any], *args: Any) -> Any:
         return not_async(await _unlocked(partial(function, *args)))
+
+
+def _is_left_behind() -> bool:
+    """Whether this is a daemon thread of a program that is ending."""
+    return threading.current_thread().daemon and not threading.main_thread().is_alive()
 
 
 def _log_elsewhere(record: logging.LogRecord) -> bool:
@@ -178,10 +183,16 @@ class SessionThreads:
         except StopIteration as stop:
             result: R = stop.value
             return result
-        except BaseException:
+        except BaseException as error:
             if not session.forked:
                 with session.lock:  # Ctrl-C between two steps must not leave the clean-up to the collector
                     steps.close()
+            if (
+                self._stop.done
+                and isinstance(error, ConnectionClosedError | LockLostError)
+                and _is_left_behind()
+            ):
+                raise SystemExit from error  # which ends a thread without a traceback
             raise
 
     def _is_open_block(self, hold: object) -> bool:
@@ -197,8 +208,9 @@ class SessionThreads:
         if any(map(self._is_open_block, fences.get())):
             self._stopping.block(CLOSE_SECONDS)  # the end of the session waits for the caller's own block
             return self._stopped.done
+        patience = self.session.finish_timeout if self.session.finishers else 0
         # Bounded, since a finalizer may have interrupted something that the thread is waiting for.
-        if self._stopped.block(2 * CLOSE_SECONDS):
+        if self._stopped.block(min(2 * CLOSE_SECONDS + patience, threading.TIMEOUT_MAX)):
             self._io_thread.join(LAST_LOG_SECONDS)
             self.logs.join(LAST_LOG_SECONDS)
         return self._stopped.done

@@ -48,7 +48,9 @@ class ClientMachine(Connector):
 
     def submit(self, call: Call[Any], now: float) -> None:
         call.submitted_at = now
-        if self._closing:
+        # While holders wind down, they may still write down how their work ended.
+        is_last_word = call.patient and call.repeatable and not self._close_sent
+        if self._closing and not (is_last_word and call.writes and self.phase is not ConnectionPhase.CLOSED):
             call.error, call.done = ConnectionClosedError(call.path), True
         else:
             self.pipeline.queued.append(call)
