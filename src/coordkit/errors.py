@@ -17,12 +17,25 @@ class DamagedDataError(CoordkitError):
     """A stored file fails its checks. The message names the file and the offset."""
 
 
+class LaterFormatError(DamagedDataError):
+    """A stored file is in a format that this release does not know."""
+
+
 class MemberFailedError(CoordkitError):
     """A member has stopped by itself, for example on a disk error."""
 
 
 class DivergedError(MemberFailedError):
     """A member's data differs from its ensemble's, or it cannot apply a write, so it must not serve."""
+
+
+class WrongTreeError(DivergedError):
+    """A member's tree may be wrong. The member deals with this itself."""
+
+    def __init__(self, message: str, *, outvoted: bool = False, tied: bool = False) -> None:
+        super().__init__(message)
+        self.outvoted = outvoted  # a majority has another tree
+        self.tied = tied  # some have another tree, and neither side is a majority
 
 
 class ProtocolError(CoordkitError):

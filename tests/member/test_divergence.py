@@ -1,4 +1,4 @@
-"""A member whose history or tree is unlike its ensemble's stops, and says why."""
+"""A member whose history or tree is unlike its ensemble's does not serve, and says why."""
 
 import copy
 
@@ -11,7 +11,7 @@ from coordkit.testing.simulator.scenario import Scenario
 from coordkit.zab import lineage
 from coordkit.zab import messages as m
 from tests.support.planting import Edit, plant
-from tests.support.scenarios import create, dismiss_checker, has, history, is_down, role
+from tests.support.scenarios import create, dismiss_checker, has, history, is_down, role, said
 
 
 def unchecked(*arguments, **settings):
@@ -25,6 +25,14 @@ def unchecked(*arguments, **settings):
 
 def stopped(scenario):
     return {member: str(p.failure) for member, p in scenario.cluster.processes.items() if p.failure}
+
+
+def right(scenario):
+    """Those that serve with /x as it was created."""
+    trees = {
+        member: scenario.cluster.member(member).machine.state.tree for member in scenario.cluster.serving()
+    }
+    return [member for member, tree in trees.items() if tree.nodes[b"/x"].startswith(bytes(4))]
 
 
 def spoil(scenario, member):
@@ -74,6 +82,7 @@ def test_rule_34_a_member_from_another_history_never_serves_and_keeps_its_data(b
     assert has(scenario, 1, "/first0")
     scenario.run(5)
     assert is_down(scenario, 1)
+    assert not scenario.cluster.processes[1].mender.done
     scenario.cluster.wipe(1)
     scenario.cluster.start(1)
     scenario.until(lambda: 1 in scenario.cluster.serving())
@@ -82,8 +91,7 @@ def test_rule_34_a_member_from_another_history_never_serves_and_keeps_its_data(b
 
 def test_planted_bug_histories_are_not_compared(monkeypatch):
     plant(monkeypatch, Edit(lineage.conflict, "in own:", "in ():"))
-    scenario, served = fork(3, 3)
-    assert not served
+    scenario, _ = fork(3, 3)
     assert "its tree differs" in stopped(scenario)[1]  # the second line of defence
 
 
@@ -99,7 +107,7 @@ def test_commits_that_a_later_epoch_left_out_are_a_conflict():
 
 @pytest.mark.parametrize("odd", [1, 3, 4], ids=["follower", "leader", "observer"])
 @pytest.mark.parametrize("busy", [False, True])
-def test_rule_35_the_member_whose_tree_differs_stops(odd, busy):
+def test_rule_35_the_member_whose_tree_differs_rebuilds_it(odd, busy):
     scenario = unchecked(3, 1)
     client = scenario.client(2)
     client.do(client.requests.create("/x"))
@@ -110,14 +118,12 @@ def test_rule_35_the_member_whose_tree_differs_stops(odd, busy):
             client.submit(client.requests.create("/n", sequence=True))
         scenario.run(0.005)
     assert list(stopped(scenario)) == [odd] and "its tree differs" in stopped(scenario)[odd]
-    scenario.run(2)
-    scenario.cluster.start(odd)  # its disk is sound
     scenario.run(5)
-    assert scenario.cluster.serving() == [1, 2, 3, 4]
+    assert right(scenario) == [1, 2, 3, 4] and said(scenario, odd, "rebuilds from its own disk")
 
 
 @pytest.mark.parametrize("missed", [[], ["/y", "/z"]])
-def test_rule_35_a_member_that_starts_with_a_wrong_tree_never_serves(missed):
+def test_rule_35_a_member_that_starts_with_a_wrong_tree_never_serves_it(missed):
     scenario = unchecked()
     create(scenario, 3, "/x")
     create(scenario, 3, "/later")
@@ -126,7 +132,8 @@ def test_rule_35_a_member_that_starts_with_a_wrong_tree_never_serves(missed):
     create(scenario, 3, *missed)
     scenario.cluster.start(1)
     spoil(scenario, 1)
-    assert not scenario.cluster.scheduler.run_until(lambda: 1 in scenario.cluster.serving(), 10)
+    scenario.until(lambda: 1 in scenario.cluster.serving())
+    assert right(scenario) == [1, 2, 3]
     assert list(stopped(scenario)) == [1] and "its tree differs" in stopped(scenario)[1]
 
 
@@ -146,19 +153,30 @@ def test_a_joiner_whose_difference_is_written_over_serves_in_the_end(monkeypatch
     scenario.until(lambda: 1 in scenario.cluster.serving())
 
 
-def test_two_that_differ_do_not_serve_on_for_want_of_a_third():
+@pytest.mark.parametrize("odd", [1, 3], ids=["follower", "leader"])
+def test_without_a_verdict_both_sides_rebuild(odd):
     scenario = unchecked()
     create(scenario, 3, "/x")
     scenario.cluster.crash(2)
-    spoil(scenario, 1)
+    spoil(scenario, odd)
     scenario.run(5)
-    assert list(stopped(scenario)) == [1]
+    assert list(stopped(scenario)) == right(scenario) == [1, 3]
+
+
+def test_a_copy_of_the_leaders_tree_is_no_witness_for_it():
+    scenario = unchecked(log_cache_bytes=0)
+    scenario.cluster.crash(2)
+    create(scenario, 3, "/x")
+    spoil(scenario, 3)
+    scenario.cluster.start(2)
+    scenario.run(20)
+    assert said(scenario, 2, "synced by SNAP") and right(scenario) == [1, 2, 3]
 
 
 def test_planted_bug_the_leader_is_always_right(monkeypatch):
     plant(monkeypatch, Edit(Audit._judge, "if membership.is_quorum(others):", "if False:"))
     with pytest.raises(AssertionError):
-        test_rule_35_the_member_whose_tree_differs_stops(3, False)
+        test_rule_35_the_member_whose_tree_differs_rebuilds_it(3, False)
 
 
 def test_rule_35_a_member_that_cannot_apply_an_entry_stops_there():

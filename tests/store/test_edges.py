@@ -29,7 +29,7 @@ def zk(store):
 def age(store, path, **fields):
     node = store.tree.nodes[path]
     stat = z.Stat(*STAT.unpack(node[-STAT.size :]))._replace(**fields)
-    store.tree.nodes[path] = node[: -STAT.size] + STAT.pack(*stat)
+    store.tree._replace(path, node, node[: -STAT.size] + STAT.pack(*stat))
 
 
 def acl_of(count, tag="", padding=0):

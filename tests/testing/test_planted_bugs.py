@@ -302,7 +302,7 @@ BUGS = {
     "neither histories nor trees are compared": (
         Seeds({"progress"}, ends_with_fork=True, storm=1, log_cache_bytes=1 << 20),
         Edit(Follower._on_leader_history, "if why := ", "if why := False and "),
-        Edit(Follower._on_differs, "raise DivergedError", "DivergedError"),
+        Edit(Follower._on_differs, "raise WrongTreeError", "WrongTreeError"),
     ),
     "too few replicas found an ensemble": (
         Seeds(LOST | {"one leader per epoch"}, Fault.LYING_DNS, discover=True, spares=1, fault_gap=2.5),

@@ -4,7 +4,7 @@ from struct import Struct
 from zlib import crc32
 
 from coordkit.disk.files import File
-from coordkit.errors import DamagedDataError
+from coordkit.errors import DamagedDataError, LaterFormatError
 
 FORMAT_VERSION = 2
 OLDEST_FORMAT_VERSION = 1
@@ -39,7 +39,8 @@ class BlockReader:
         self.version: int = _MAGIC.unpack(head)[2]
         if not OLDEST_FORMAT_VERSION <= self.version <= FORMAT_VERSION:
             readable = f"{OLDEST_FORMAT_VERSION} to {FORMAT_VERSION}"
-            raise self.damage(f"its format version is {self.version}, and this coordkit reads {readable}")
+            error = self.damage(f"its format version is {self.version}, and this coordkit reads {readable}")
+            raise LaterFormatError(*error.args) if self.version > FORMAT_VERSION else error
         self.offset = MAGIC_BYTES
 
     def damage(self, problem: str) -> DamagedDataError:

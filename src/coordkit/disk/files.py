@@ -48,6 +48,9 @@ class Directory(Protocol):
 
     def remove(self, name: str) -> None: ...
 
+    def folder(self, name: str) -> "Directory":
+        """It is made if it is missing. A file is moved there by renaming it to `name/file`."""
+
     def sync(self) -> None: ...
 
 
@@ -117,6 +120,10 @@ class RealDirectory:
 
     def rename(self, old: str, new: str) -> None:
         os.replace(self.path / old, self.path / new)
+
+    def folder(self, name: str) -> Directory:
+        (self.path / name).mkdir(0o700, exist_ok=True)
+        return type(self)(self.path / name)
 
     def remove(self, name: str) -> None:
         path = self.path / name

@@ -38,7 +38,7 @@ class MemoryDirectory:
         return name
 
     def names(self) -> list[str]:
-        return list(self.files)
+        return list(dict.fromkeys(name.partition("/")[0] for name in self.files))
 
     def create(self, name: str) -> MemoryFile:
         self.files[name] = file = MemoryFile()
@@ -55,5 +55,39 @@ class MemoryDirectory:
     def remove(self, name: str) -> None:
         del self.files[name]
 
+    def folder(self, name: str) -> "_MemoryFolder":
+        return _MemoryFolder(self, f"{name}/")
+
     def sync(self) -> None:
         pass
+
+
+class _MemoryFolder:
+    """The files of a MemoryDirectory whose names have one prefix."""
+
+    def __init__(self, top: MemoryDirectory, prefix: str) -> None:
+        self._top, self._prefix = top, prefix
+
+    def describe(self, name: str) -> str:
+        return self._prefix + name
+
+    def names(self) -> list[str]:
+        return [name.removeprefix(self._prefix) for name in self._top.files if name.startswith(self._prefix)]
+
+    def create(self, name: str) -> MemoryFile:
+        return self._top.create(self._prefix + name)
+
+    def open(self, name: str) -> MemoryFile:
+        return self._top.open(self._prefix + name)
+
+    def rename(self, old: str, new: str) -> None:
+        self._top.rename(self._prefix + old, self._prefix + new)
+
+    def remove(self, name: str) -> None:
+        self._top.remove(self._prefix + name)
+
+    def folder(self, name: str) -> "_MemoryFolder":
+        return self._top.folder(self._prefix + name)
+
+    def sync(self) -> None:
+        self._top.sync()

@@ -4,13 +4,22 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 
-from coordkit.disk import layout
+from coordkit.disk import aside, layout
 from coordkit.disk.blocks import MAGIC_BYTES, block, magic
 from coordkit.disk.files import Directory
 from coordkit.disk.layout import UNFINISHED, log_name, snapshot_name
 from coordkit.disk.log import LogHeader, LogWriter, Record
 from coordkit.disk.snapshot import SnapshotWriter
-from coordkit.zab.interfaces import BeginSnapshot, DiskWrite, Epochs, FinishSnapshot, Recovered, SnapshotChunk
+from coordkit.zab.interfaces import (
+    BeginSnapshot,
+    DiskWrite,
+    Epochs,
+    FinishSnapshot,
+    Recovered,
+    Remains,
+    SetAside,
+    SnapshotChunk,
+)
 
 
 class Storage:
@@ -33,7 +42,7 @@ class Storage:
         """A directory that has no id yet is given one."""
         found = layout.survey(self._data, self._logs, self._member_id)
         self._generation, self._epochs = found.generation, found.recovered.epochs
-        self._directory_id = found.recovered.directory_id or int.from_bytes(random_bytes(7)) + 1
+        self._directory_id = found.recovered.directory_id or _new_directory_id(random_bytes)
         for generation in layout.generations(self._logs, "log"):
             if generation > self._generation:
                 self._logs.remove(log_name(generation))
@@ -51,8 +60,29 @@ class Storage:
             self._write_identity()
         return found.recovered._replace(directory_id=self._directory_id)
 
+    def open_as_empty(self, random_bytes: Callable[[int], bytes] = os.urandom) -> Recovered:
+        """Touches nothing. The first write must be a SetAside."""
+        self._generation, self._epochs = -1, Epochs(0, 0)
+        self._directory_id = _new_directory_id(random_bytes)
+        return Recovered(self._epochs, 0, None, iter(()), [], 0, self._directory_id)
+
+    def remains(self) -> Remains:
+        return aside.remains(self._data, self._logs)
+
+    def set_aside_folders(self) -> list[str]:
+        return [self._data.describe(name) for name in aside.folders(self._data, aside.SET_ASIDE)]
+
+    def next_folder(self) -> str:
+        return self._data.describe(aside.next_folder(self._data, aside.SET_ASIDE))
+
+    def _set_aside(self, why: str) -> None:
+        assert self._generation < 0, "only a storage that was opened as empty"
+        aside.set_aside(self._data, self._logs, aside.next_folder(self._data, aside.SET_ASIDE), why)
+        self._write_identity()  # first, so that the empty log never stands under the old directory's id
+        self._start_log(0, (), needs_snapshot=False)
+
     def _write_identity(self) -> None:
-        fields = layout.IDENTITY_FIELDS.pack(self._member_id, self._generation, self._directory_id)
+        fields = layout.IDENTITY_FIELDS.pack(self._member_id, max(self._generation, 0), self._directory_id)
         with closing(self._data.create(layout.IDENTITY + UNFINISHED)) as file:
             file.write_at(0, magic(b"self") + block(MAGIC_BYTES, fields))
             file.sync()
@@ -71,6 +101,8 @@ class Storage:
             elif isinstance(write, FinishSnapshot):
                 self._append(records)
                 self._finish_snapshot()
+            elif isinstance(write, SetAside):
+                self._set_aside(write.why)
             else:
                 records.append(write)
                 if isinstance(write, Epochs):
@@ -134,6 +166,10 @@ class Storage:
             if writer:
                 writer.close()
         self._log = self._snapshot = None
+
+
+def _new_directory_id(random_bytes: Callable[[int], bytes]) -> int:
+    return int.from_bytes(random_bytes(7)) + 1
 
 
 def _put_in_place(directory: Directory, name: str) -> None:

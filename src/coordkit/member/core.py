@@ -5,15 +5,17 @@ from math import inf
 
 from coordkit.base.address import Address
 from coordkit.base.model import Id
-from coordkit.errors import ConfigurationError, DivergedError, ProtocolError
+from coordkit.errors import ConfigurationError, DivergedError, ProtocolError, WrongTreeError
 from coordkit.member.audit import REPORT, Audit, Report
 from coordkit.member.clients import Clients
 from coordkit.member.connection import Connection
 from coordkit.member.expiry import Expiry
 from coordkit.member.links import Links, TurnEffects
+from coordkit.member.mending import Probation, Screen
 from coordkit.member.names import PeerAddresses
 from coordkit.member.peer_links import PeerLink, PeerNetwork
 from coordkit.member.reconfig import MembershipRules
+from coordkit.member.scrub import Scrub
 from coordkit.member.settings import Settings
 from coordkit.member.status import MemberStatus, status_of
 from coordkit.member.submitter import SUBMISSION_BYTES
@@ -46,6 +48,10 @@ class MemberCore:
         self.started_at = self.now = now
         self.wall_time = 0.0
         self.count_descriptors: Callable[[], tuple[int, int] | None] = lambda: None  # open, and the limit
+        self.probation: Probation | None = None  # the Mender sets these three
+        self.screen: Screen | None = None
+        self.fresh_until = -inf  # until then, its tree counts as just rebuilt from its disk
+        self._scrub = Scrub(self.snapshot, now)
         self.links = Links()
         self.names = PeerAddresses(self.links)
         self._network = PeerNetwork(self)
@@ -55,6 +61,7 @@ class MemberCore:
         self.history = History(self, EnsembleMembership(founders), settings.log_cache_bytes)
         self._expiry: Expiry | None = None
         self._audit: Audit | None = None
+        self._tie: WrongTreeError | None = None  # it outlasts the leadership, which the tie may end
         self._limits = commands.Limits(
             settings.max_tree_bytes, settings.max_path_depth, settings.max_sessions, settings.enforce_quota
         )
@@ -211,6 +218,8 @@ class MemberCore:
     # Timers
 
     def _on_timer(self) -> None:
+        if self._tie:
+            raise self._tie
         clients, machine = self.clients, self.machine
         self._warnings.reset()
         clients.on_timer()
@@ -226,8 +235,10 @@ class MemberCore:
             self._submit_unasked(self._expiry.due(self.now, int(1000 * self.wall_time)))
             self._timer_at = min(self._timer_at, self._expiry.wake_at(self.now) + 1e-6)
         machine.active_sessions.clear()
+        self._scrub.work(self.now)
         if self._audit:
             self._audit.review()
+            self._tie = self._audit.tie
         if self._rules_moved_back and self.peer.role.serving:
             self._rules_moved_back = False
             self.peer.compactor.start_afresh()  # an earlier release cannot replay the later rules
@@ -285,7 +296,7 @@ class MemberCore:
         self._expiry = self._audit = None
         if role.serving and isinstance(role, Leader):
             self._expiry = Expiry(self.machine, self.now, self.settings.reap_interval)
-            self._audit = Audit(role, self.machine.state, self.settings.rules_version)
+            self._audit = Audit(role, self.machine.state, self.settings.rules_version, self.fresh_until)
         if role.serving:
             self.clients.serve()
         else:

@@ -21,12 +21,16 @@ class PeerLink(MemberLink):
         self._name = name
 
     def receive(self, data: bytes) -> None:
-        peer = self._member.peer
+        member = self._member
+        peer = member.peer
         try:
             for body in self.inbox.frames(data):
                 if self.closed:
                     return
-                peer.received(self.id, MESSAGES.parse(body))
+                message = MESSAGES.parse(body)
+                if member.screen and (message := member.screen(self.id, message)) is None:
+                    return self.lost("this member is mending itself")
+                peer.received(self.id, message)
                 self.inbox.limit = MAX_MESSAGE_BYTES
         except ProtocolError as error:
             self._member.warn_rate_limited(f"closed the peer link with {self._name}: {error}")

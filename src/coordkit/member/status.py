@@ -111,6 +111,8 @@ def problem_of(member: "MemberCore") -> str:
 
 def _obstacle(member: "MemberCore") -> str:
     peer, history = member.peer, member.history
+    if member.probation:
+        return member.probation.problem
     if peer.disk_stalled:
         return "its disk does not finish a write"
     statuses, membership = peer.mesh.statuses(), history.membership

@@ -34,6 +34,7 @@ class DiskWorker:
         name: str,
     ) -> None:
         self.busy = False
+        self._closed = False  # then its member is gone, and is told nothing more
         self._storage = storage
         self._reactor = reactor
         self._done = done
@@ -79,10 +80,12 @@ class DiskWorker:
 
     def _finish(self, count: int) -> None:
         self.busy = False
-        self._done(count)
+        if not self._closed:
+            self._done(count)
 
     def close(self) -> bool:
         """False if the disk hangs, and so the thread may yet write."""
+        self._closed = True
         if self._thread:
             self._batches.put(None)
             self._thread.join(CLOSE_SECONDS)

@@ -20,10 +20,11 @@ from coordkit.base.resolver import Answer, Resolver, socket_address
 from coordkit.base.tls import TlsLayer
 from coordkit.disk.files import locked_directories
 from coordkit.disk.storage import Storage
-from coordkit.errors import DamagedDataError, DivergedError, MemberFailedError, ProtocolError, StartupError
+from coordkit.errors import DivergedError, MemberFailedError, StartupError, WrongTreeError
 from coordkit.member.connection import Connection
 from coordkit.member.core import MemberCore
 from coordkit.member.links import TurnEffects
+from coordkit.member.mending import Mender
 from coordkit.member.settings import Settings
 from coordkit.member.turns import Turns
 from coordkit.server import own_identity
@@ -83,36 +84,38 @@ class Driver:
             refuse_if_marked(directories[0])
             self.id = own_identity.member_id(config, *directories)
             self._log = MemberLog(self.id)
-            storage = self._files.enter_context(
+            self._storage = self._files.enter_context(
                 closing(Storage(*directories, self.id, config.snapshots_kept))
             )
             self.reactor = stack.enter_context(closing(Reactor()))
             if config.metrics_address:
                 self._serve_metrics(stack, config.metrics_address)
-            settings = self._listen(stack)
+            self._mender = Mender(self._listen(stack), self._storage, MemberCore, os.urandom)
+            stack.enter_context(closing(self._sasl))
             try:
-                self.member = MemberCore(settings, storage.open(), os.urandom, monotonic())
-            except ProtocolError as error:
-                raise DamagedDataError(f"the data in {config.data_dir} cannot be read: {error}") from error
+                self._drive(self._mender.start(monotonic()))
             except (OSError, DivergedError) as error:
                 raise self._failure(error) from error
-            self.member.count_descriptors = count_descriptors
-            self._disk = DiskWorker(
-                storage,
-                self.reactor,
-                self.member.disk_done,
-                self.member.only_awaits_disk,
-                f"coordkit-disk-{self.id}",
-            )
-            stack.enter_context(closing(self._sasl)).serve(self.member, self.reactor)
-            self._turns = Turns(self.member, self._disk, self._carry_out)
             self._resources = stack.pop_all()
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def _drive(self, member: MemberCore) -> None:
+        self.member = member
+        member.count_descriptors = count_descriptors
+        self._disk = DiskWorker(
+            self._storage, self.reactor, member.disk_done, member.only_awaits_disk, f"coordkit-disk-{self.id}"
+        )
+        self._sasl.serve(member, self.reactor)
+        self._turns = Turns(member, self._disk, self._carry_out)
+
+    def _let_go(self) -> bool:
+        """Of the member's links and its disk. False if a write hangs."""
         for link in list(self._links.values()):
             link.abort()
-        if not self._disk.close():
+        return self._disk.close()
+
+    def __exit__(self, *exc_info: object) -> None:
+        if not self._let_go():
             _abandoned.append(self._files.pop_all())
         self._resources.close()
 
@@ -160,7 +163,9 @@ class Driver:
 
         self.metrics_address = stack.enter_context(
             serving_metrics(
-                address, self.reactor.call_soon, lambda: measure(self.member, self._turns.stalled_seconds)
+                address,
+                self.reactor.call_soon,
+                lambda: measure(self.member, self._mender, self._turns.stalled_seconds),
             )
         )
 
@@ -178,7 +183,7 @@ class Driver:
             if self._tls.peers or self._tls.clients:
                 self._nursery.start_soon(self._reload_tls)
             try:
-                await self.reactor.run(self)
+                await self._run_and_mend()
             except Exception as error:
                 failure = error
             self._nursery.cancel_scope.cancel()
@@ -189,6 +194,20 @@ class Driver:
         if failure:
             logger.error("member %d has stopped on an internal error", self.id, exc_info=failure)
             raise MemberFailedError(f"member {self.id} has stopped on {failure!r}") from failure
+
+    async def _run_and_mend(self) -> None:
+        """The ports stay open, and `member` becomes another object."""
+        while self.reactor.running:
+            try:
+                await self.reactor.run(self)
+            except WrongTreeError as error:
+                if self._turns.retiring or not self._let_go():
+                    raise
+                self.member.peer.role.serving = False
+                self._on_report()  # at once, since reading the files may take long
+                self.member.machine.state.tree.nodes.clear()  # or there would be two trees in memory
+                self._drive(self._mender.mend(error, monotonic()))
+                self.reactor.call_soon(self._on_report)  # which also wakes the calls that were cut short
 
     def _failure(self, error: OSError | DivergedError) -> MemberFailedError:
         if isinstance(error, DivergedError):
@@ -355,8 +374,10 @@ class Driver:
         return None
 
     def _look_up(self, host: str) -> None:
+        member = self.member
+
         def done(answer: Answer) -> None:
             error = str(answer.error) if answer.error else None
-            self.reactor.call_soon(partial(self.member.looked_up, host, answer.ips, error))
+            self.reactor.call_soon(partial(member.looked_up, host, answer.ips, error))
 
         self._resolver.look_up(host, done)

@@ -9,6 +9,7 @@ from coordkit.base.address import Address
 from coordkit.base.forks import kept_from_forks
 from coordkit.errors import ConfigurationError, StartupError
 from coordkit.member.core import MemberCore
+from coordkit.member.mending import Mender, Remedy
 from coordkit.server.http import BoundedHttpServer
 from coordkit.zab.messages import ServerState
 
@@ -22,7 +23,7 @@ except ImportError as error:
 SCRAPE_SECONDS = 2.0
 
 
-def measure(member: MemberCore, stalled_seconds: float) -> list[Metric]:
+def measure(member: MemberCore, mender: Mender, stalled_seconds: float) -> list[Metric]:
     """Only the member's own thread may call this."""
     status, writes = member.status(), member.clients.submitter
     gauges = {
@@ -37,7 +38,12 @@ def measure(member: MemberCore, stalled_seconds: float) -> list[Metric]:
         "ephemerals": (status.ephemerals, "Ephemeral nodes in the tree"),
         "watches": (status.watches, "Watches on this member"),
         "outstanding_requests": (status.outstanding, "Requests that wait for a write"),
+        "damaged": (bool(member.probation), "1 while it waits for a majority, so as to set its files aside"),
+        "set_aside_folders": (mender.folders, "Folders of files that this member has set aside"),
     }
+    mends = CounterMetricFamily("coordkit_mends", "Times that this process mended itself", labels=["remedy"])
+    for remedy in Remedy:
+        mends.add_metric([remedy.value], mender.done[remedy])
     state = GaugeMetricFamily("coordkit_state", "1 for the member's present role", labels=["state"])
     for name in ServerState.__members__:
         state.add_metric([name.lower()], name == status.state)
@@ -50,6 +56,7 @@ def measure(member: MemberCore, stalled_seconds: float) -> list[Metric]:
         *(GaugeMetricFamily(f"coordkit_{name}", text, value) for name, (value, text) in gauges.items()),
         state,
         lag,
+        mends,
         CounterMetricFamily("coordkit_requests", "Requests from this member's clients", status.requests),
         CounterMetricFamily(
             "coordkit_stalled_seconds", "Time that the member could not run", stalled_seconds

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from coordkit.base.address import Address
 from coordkit.disk.files import Directory
 from coordkit.disk.layout import stored_member_id
-from coordkit.errors import StartupError
+from coordkit.errors import DamagedDataError, StartupError
 from coordkit.server.config import MemberConfig
 from coordkit.server.own_names import OwnNames
 from coordkit.zab.addresses import is_wildcard
@@ -15,7 +15,10 @@ from coordkit.zab.membership import MAX_MEMBER_ID, Server
 
 def member_id(config: MemberConfig, data: Directory, logs: Directory) -> int:
     """An id that is not configured belongs to the data directory, so an empty one is a new member."""
-    known = stored_member_id(data, logs) if config.id is None else config.id
+    try:
+        known = stored_member_id(data, logs) if config.id is None else config.id
+    except DamagedDataError:
+        known = None  # the member meets the damage again as it reads its files
     return new_member_id() if known is None else known
 
 

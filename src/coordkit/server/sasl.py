@@ -39,17 +39,20 @@ class SaslService:
 
             removals = config.kerberos_remove_host, config.kerberos_remove_realm
             self._kerberos = KerberosService(keytab, principal, *removals).exchange
-        self._steps: SimpleQueue[tuple[int, ServerExchange, bytes] | None] = SimpleQueue()
+        self._steps: SimpleQueue[tuple[MemberCore, int, ServerExchange, bytes] | None] = SimpleQueue()
+        self._started = False
 
     def serve(self, member: MemberCore, reactor: Reactor) -> None:
+        """Call it again for a member that takes the place of the last."""
         self._member, self._reactor = member, reactor
         member.clients.logins.passwords, member.clients.logins.kerberos = self._passwords, self._kerberos
-        if self._kerberos:
+        if self._kerberos and not self._started:
+            self._started = True
             start_thread(f"coordkit-kerberos-{member.settings.id}", self._work)
 
     def step(self, link: int, exchange: ServerExchange, token: bytes) -> None:
         if self._steps.qsize() < MAX_WAITING_STEPS:
-            self._steps.put((link, exchange, token))
+            self._steps.put((self._member, link, exchange, token))
         else:
             self._reactor.call_soon(partial(self._turn_away, link))
 
@@ -62,10 +65,8 @@ class SaslService:
 
     def _work(self) -> None:
         while step := self._steps.get():
-            link, exchange, token = step
-            self._reactor.call_soon(
-                partial(self._member.clients.logins.stepped, link, attempt(exchange, token))
-            )
+            member, link, exchange, token = step
+            self._reactor.call_soon(partial(member.clients.logins.stepped, link, attempt(exchange, token)))
 
     def close(self) -> None:
         self._steps.put(None)

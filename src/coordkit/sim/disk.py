@@ -4,6 +4,7 @@ import errno
 from collections.abc import Callable
 from random import Random
 
+from coordkit.disk import aside
 from coordkit.disk.files import Directory, File
 from coordkit.disk.memory import MemoryDirectory, MemoryFile
 
@@ -128,7 +129,11 @@ class Disk:
     def wipe(self) -> None:
         for directory in self.directories:
             for name in directory.names():
-                if name != "lock":
+                if name.startswith((aside.SET_ASIDE, aside.BEFORE_RECOVERY)):
+                    folder = directory.folder(name)
+                    for file in folder.names():
+                        folder.remove(file)
+                elif name != "lock":
                     directory.remove(name)
             directory.sync()
 
@@ -191,6 +196,9 @@ class _HookedDirectory:
     def remove(self, name: str) -> None:
         self._disk.step("remove", name)
         self._directory.remove(name)
+
+    def folder(self, name: str) -> Directory:
+        return _HookedDirectory(self._disk, self._directory.folder(name))
 
     def sync(self) -> None:
         self._disk.step("sync", "")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from coordkit.base.address import Address
 from coordkit.disk.storage import Storage
-from coordkit.errors import MemberFailedError
+from coordkit.errors import MemberFailedError, WrongTreeError
 from coordkit.member.core import MemberCore
 from coordkit.member.links import TurnEffects
+from coordkit.member.mending import Mender
 from coordkit.member.settings import Settings
 from coordkit.member.turns import Turns
 from coordkit.sim.disk import Disk
@@ -69,7 +70,10 @@ class Process:
         self.settings = settings
         self.disk = disk
         self.member: MemberCore | None = None
-        self.failure: OSError | MemberFailedError | None = None  # what made it stop by itself
+        self.failure: OSError | MemberFailedError | None = (
+            None  # the last since `start`, even if it has mended
+        )
+        self.mender: Mender | None = None
         self.paused = False
         self.snapshots_kept = 2
         self.disk_latency: Callable[[], float] | None = None  # None: writes finish within the turn
@@ -95,14 +99,14 @@ class Process:
         cluster = self._cluster
         cluster.network.powered_off.discard(self.id)
         self.failure = None
-        self._storage = storage = Storage(
-            self.disk.data, self.disk.logs, self.settings.id, self.snapshots_kept
-        )
-        now = self._scheduler.now * self.clock_rate
+        storage = Storage(self.disk.data, self.disk.logs, self.settings.id, self.snapshots_kept)
+        self.mender = Mender(self.settings, storage, cluster.make_member, cluster.random_bytes)
+        self._run(storage, self.mender.start)
+
+    def _run(self, storage: Storage, make_member: Callable[[float], MemberCore]) -> None:
+        cluster, self._storage = self._cluster, storage
         try:
-            self.member = cluster.make_member(
-                self.settings, storage.open(cluster.random_bytes), cluster.random_bytes, now
-            )
+            self.member = make_member(self._scheduler.now * self.clock_rate)
         except (Crash, OSError, MemberFailedError) as error:
             self.fail(error)
             return
@@ -132,7 +136,13 @@ class Process:
         self._cluster.on_turn(self)
 
     def fail(self, error: Crash | OSError | MemberFailedError) -> None:
-        """End on what the disk or the member has raised."""
+        """End on what the disk or the member has raised, unless the member can mend itself."""
+        if isinstance(error, WrongTreeError) and not (self._turns and self._turns.retiring):
+            storage, mender, self.failure = self._storage, self.mender, error
+            assert storage and mender
+            self.kill()
+            self._run(storage, partial(mender.mend, error))
+            return
         if isinstance(error, MemberFailedError):
             self.failure = error
             self._cluster.record(self.id, f"stopped by itself: {error}", warning=True)

@@ -6,8 +6,9 @@ from struct import Struct, pack
 from typing import Final
 
 import attrs
+from xxhash import xxh3_64_intdigest as checksum
 
-from coordkit.errors import ProtocolError
+from coordkit.errors import ProtocolError, WrongTreeError
 from coordkit.store.config_node import ConfigNode
 from coordkit.store.node import STAT_BYTES
 from coordkit.store.tree import RESERVED, Tree
@@ -50,7 +51,11 @@ class Database:
         return (self.tree.digest + (len(self.sessions) << 32) + self.config_node.version) % 2**63
 
     def chunks(self) -> Iterator[bytes]:
-        """The state as it is now. Only shallow copies are made at once."""
+        """The state as it is now. Only shallow copies are made at once.
+
+        The tree's digest is worked out afresh on the way. If it is not the one that the writes have added up
+        to, this raises WrongTreeError in place of its end, so that nobody takes the chunks for a whole.
+        """
         config_node, tree = self.config_node, self.tree
         general = LONG.pack(self.time_ms) + LONG.pack(config_node.version)
         general += pack_text(config_node.current) + pack_text(config_node.wanted) + INT.pack(self.rules)
@@ -65,7 +70,7 @@ class Database:
             _Table.ACLS: tree.acls.copy().items(),
             _Table.LIFETIMES: ((path, LONG.pack(ttl)) for path, ttl in tree.lifetimes.copy().items()),
         }
-        return (chunk for table, rows in tables.items() for chunk in _encode(table, rows))
+        return _checked_chunks(tables, tree.digest)
 
     def restore(self, chunk: bytes) -> None:
         """Add one chunk to a state that started empty."""
@@ -108,17 +113,24 @@ class Database:
             raise ProtocolError("a snapshot lacks some of its nodes")
 
 
-def _encode(table: int, rows: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:
-    def chunk() -> bytes:
-        return pack(f">Bi{len(cells)}I", table, len(cells), *map(len, cells)) + b"".join(cells)
+def _checked_chunks(tables: dict[int, Iterable[tuple[bytes, bytes]]], digest: int) -> Iterator[bytes]:
+    for table, rows in tables.items():
+        for cells in _cells_by_chunk(rows):
+            yield pack(f">Bi{len(cells)}I", table, len(cells), *map(len, cells)) + b"".join(cells)
+            if table in (_Table.NODES, _Table.ACLS, _Table.LIFETIMES):
+                digest -= sum(map(checksum, cells[1::2], map(checksum, cells[::2])))
+    if digest:
+        raise WrongTreeError("its tree in memory no longer matches its own digest")
 
+
+def _cells_by_chunk(rows: Iterable[tuple[bytes, bytes]]) -> Iterator[list[bytes]]:
     cells: list[bytes] = []
     size = 0
     for row in rows:
         cells += row
         size += len(row[0]) + len(row[1])
         if size >= CHUNK_BYTES:
-            yield chunk()
+            yield cells
             cells, size = [], 0
     if cells:
-        yield chunk()
+        yield cells

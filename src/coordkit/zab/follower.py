@@ -12,11 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from coordkit.base.model import epoch_of
-from coordkit.errors import DivergedError, ProtocolError
+from coordkit.errors import DivergedError, ProtocolError, WrongTreeError
 from coordkit.zab import messages as m
 from coordkit.zab.history import weight
 from coordkit.zab.interfaces import BeginSnapshot, FinishSnapshot, Restorer, SnapshotChunk
-from coordkit.zab.lineage import REMEDY, conflict
+from coordkit.zab.lineage import conflict
 from coordkit.zab.membership import EnsembleMembership
 from coordkit.zab.role import OVERDUE_HEARTBEATS, Role
 from coordkit.zab.witnesses import Witnesses
@@ -126,11 +126,21 @@ class Follower(Role):
         if why := conflict(own, self.history.committed, leaders, message.last_zxid):
             raise DivergedError(
                 f"its history differs from leader {self.vote}'s: {why}. "
-                f"Were members started from old copies of their directories? {REMEDY}"
+                f"Were members started from old copies of their directories? Its files may hold the only "
+                "copy of acknowledged writes, so it leaves them alone. If its history is the one to keep, "
+                "`coordkit recover` from it; if not, run `coordkit set-aside`, and start it"
             )
 
     def _on_differs(self, message: m.Differs) -> None:
-        raise DivergedError(f"at {message.zxid:#x} its tree differs from leader {self.vote}'s. {REMEDY}")
+        membership = self.history.membership
+        serving = [
+            member
+            for member, status in self.peer.trusted_statuses().items()
+            if status.vote == self.vote and status.leader_address
+        ]
+        outvoted = membership.is_quorum([self.vote, *serving])
+        problem = f"at {message.zxid:#x} its tree differs from leader {self.vote}'s"
+        raise WrongTreeError(problem, outvoted=outvoted, tied=not outvoted)
 
     def _on_diff(self, message: m.Diff) -> None:
         self.phase, self.synced_by = FollowerPhase.CATCHING_UP, "DIFF"

@@ -87,8 +87,14 @@ class FinishSnapshot(NamedTuple):
     pass
 
 
+class SetAside(NamedTuple):
+    """Keep the files in a folder, and go on as an empty directory."""
+
+    why: str
+
+
 # The disk carries these out in order, and reports how many are done.
-DiskWrite: TypeAlias = Entry | Truncate | Epochs | BeginSnapshot | SnapshotChunk | FinishSnapshot
+DiskWrite: TypeAlias = Entry | Truncate | Epochs | BeginSnapshot | SnapshotChunk | FinishSnapshot | SetAside
 
 
 class Recovered(NamedTuple):
@@ -101,6 +107,13 @@ class Recovered(NamedTuple):
     entries: Iterable[Entry]
     committed: int
     directory_id: int = 0  # 0 only while the directory has none
+
+
+class Remains(NamedTuple):
+    """The latest that can be read from files that may be damaged."""
+
+    membership: EnsembleMembership | None
+    epoch: int
 
 
 class Timing(NamedTuple):

@@ -11,10 +11,6 @@ from typing import NamedTuple, TypeAlias
 from coordkit.base.model import epoch_of
 
 EPOCHS_KEPT = 32
-REMEDY = (
-    "Keep a copy of its data directory, since it may hold writes that the others lack. "
-    "Then empty the directory and start the member, which takes their data"
-)
 
 
 class Epoch(NamedTuple):

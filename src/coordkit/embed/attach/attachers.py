@@ -16,7 +16,7 @@ class Attachers:
     def __init__(
         self,
         directory: SharedDirectory,
-        member: MemberCore,
+        member: Callable[[], MemberCore],  # one that mends itself becomes another object
         call_soon: Callable[[Callable[[], None]], None],
         on_departure: Callable[[], None],
     ) -> None:
@@ -64,12 +64,13 @@ class Attachers:
             self._end_session(path)
 
     def _end_session(self, path: str) -> None:
-        if not self._member.peer.role.serving:
+        member = self._member()
+        if not member.peer.role.serving:
             return
         session_id, password = self._gone[path]
-        known = self._member.machine.state.sessions.get(session_id)
+        known = member.machine.state.sessions.get(session_id)
         if known and known.password == password:  # after a restore, the id may be another's
-            self._member.expire_session(session_id)
+            member.expire_session(session_id)
         else:
             del self._gone[path]
             with contextlib.suppress(FileNotFoundError):

@@ -132,7 +132,7 @@ class AttachedMember:
             with directory.socket_path(name) as path:
                 self._listeners.append(LocalListener(driver.reactor, path, accept))
             self._own(directory.file(name))
-        attachers = Attachers(directory, driver.member, driver.reactor.call_soon, self._on_departure)
+        attachers = Attachers(directory, lambda: driver.member, driver.reactor.call_soon, self._on_departure)
         attachers.look_for_new()
         self._attachers = attachers
         driver.reactor.call_soon(self._review)
