@@ -12,12 +12,13 @@ import click
 import psutil
 
 import coordkit
-from benchmarks import clients, cloud, contention, interfaces, report, scale, server
+from benchmarks import clients, cloud, contention, interfaces, report, rivals, scale, server
 from benchmarks.harness import Bench
 
 DOCS = Path(__file__).parent.parent / "docs"
 # In this order the JVMs are warmed once.
 GROUPS = {
+    "rivals": rivals,
     "clients": clients,
     "interfaces": interfaces,
     "contention": contention,

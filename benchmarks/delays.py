@@ -12,15 +12,20 @@ from collections import deque
 from pathlib import Path
 
 ONE_WAY_SECONDS = 0.0005
-FSYNC_SECONDS = 0.001  # as in slow_fsync.c
+FSYNC_SECONDS = 0.001
+
+
+def slow_fsync_library(directory, seconds):
+    """In LD_PRELOAD, this makes every fsync take so much longer."""
+    library, source = directory / f"slow_fsync_{seconds}.so", Path(__file__).with_name("slow_fsync.c")
+    command = ["cc", "-shared", "-fPIC", f"-DMICROSECONDS={round(seconds * 1e6)}", "-o", library, source]
+    subprocess.run(command, check=True, timeout=60)
+    return library
 
 
 def slow_fsync_prefix(directory):
     """Before a command, this slows its every fsync."""
-    library = directory / "slow_fsync.so"
-    source = Path(__file__).with_name("slow_fsync.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True, timeout=60)
-    return ["env", f"LD_PRELOAD={library}"]
+    return ["env", f"LD_PRELOAD={slow_fsync_library(directory, FSYNC_SECONDS)}"]
 
 
 @contextlib.contextmanager

@@ -1,14 +1,14 @@
-/* Preloaded into both kinds of server, so that each fsync takes a millisecond more. */
+/* Preloaded into the servers of both sides, so that each fsync takes longer. */
 #define _GNU_SOURCE
 #include <sys/syscall.h>
 #include <unistd.h>
 
 int fsync(int descriptor) {
-    usleep(1000);
+    usleep(MICROSECONDS);
     return syscall(SYS_fsync, descriptor);
 }
 
 int fdatasync(int descriptor) {
-    usleep(1000);
+    usleep(MICROSECONDS);
     return syscall(SYS_fdatasync, descriptor);
 }
