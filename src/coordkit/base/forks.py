@@ -5,11 +5,18 @@ The lock on the data directory is filelock's, which lets go of it in the same wa
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from selectors import BaseSelector
 
 _sources: dict[object, Callable[[], Iterable[int]]] = {}
+_forking = threading.RLock()
+
+
+def no_forks() -> AbstractContextManager[object]:
+    """Other threads' forks wait for this block, so they get no copy of what it opens and closes again."""
+    return _forking
 
 
 @contextmanager
@@ -27,6 +34,8 @@ def watched_by(selector: BaseSelector) -> Callable[[], list[int]]:
 
 
 def _let_go() -> None:
+    global _forking
+    _forking = threading.RLock()
     while _sources:
         _, descriptors = _sources.popitem()
         # Replaced and not closed: their objects will close these numbers later, whoever has them by then.
@@ -36,4 +45,6 @@ def _let_go() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go)
+    os.register_at_fork(
+        before=lambda: _forking.acquire(), after_in_parent=lambda: _forking.release(), after_in_child=_let_go
+    )

@@ -6,11 +6,9 @@ A forked child lets go of them. A supervised command is given them, so that its 
 import contextlib
 import io
 import os
-import sys
 from collections.abc import Iterator
 
-if sys.platform != "win32":
-    import fcntl
+from coordkit.base.system import duplicate as duplicate
 
 _held: set[io.FileIO] = set()
 
@@ -23,11 +21,6 @@ def hold(file: io.FileIO) -> None:
 def release(file: io.FileIO) -> None:
     _held.discard(file)
     file.close()
-
-
-def duplicate(descriptor: int) -> int:
-    """At a number that neither a stray `print` nor a shell's redirection would hit."""
-    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
 
 
 @contextlib.contextmanager

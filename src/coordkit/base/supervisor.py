@@ -4,18 +4,19 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
-from coordkit.base import lifelines
-from coordkit.errors import CoordkitError
+from coordkit.base import launcher, lifelines, system, waiting
+from coordkit.base.forks import no_forks
+from coordkit.errors import ConfigurationError, CoordkitError
 
-_WATCHDOG = Path(__file__).with_name("watchdog.py")
-_STOP = 0
+
+class Ending(NamedTuple):
+    code: int  # the command's `returncode`
+    overdue: bool  # whether it was stopped at its deadline
 
 
 class SupervisedCommand:
@@ -23,37 +24,41 @@ class SupervisedCommand:
 
     def __init__(self, argv: Sequence[str | os.PathLike[str]], environment: Mapping[str, str] = {}) -> None:
         """`environment` is added to this process's own."""
-        if os.name != "posix":
-            raise CoordkitError("running a command under a lock needs a POSIX system")
         if isinstance(argv, str | bytes) or not argv:
             raise TypeError(f"a command is a list of a program and its arguments, not {argv!r}")
         self._argv = [os.fsdecode(argument) for argument in argv]
+        if any("\0" in argument for argument in self._argv):
+            raise ConfigurationError(f"a command cannot have a null character: {self._argv!r}")
+        system.check_command(self._argv)
+        self._installation = launcher.this_installation()
         self._environment = {**os.environ, **environment}
         self._line: socket.socket | None = None
         self._unsent = bytearray()
 
-    async def run(self, grace: float) -> int:
-        """Return the command's `returncode`, or raise OSError if it cannot be started.
+    async def run(self, grace: float) -> Ending:
+        """Raises OSError if the command cannot be started.
 
-        On cancellation, and when the command ends, all that is left gets SIGTERM, then SIGKILL after `grace`
-        seconds. However this call ends, it does so only once they have gone.
+        On cancellation, at the deadline, and when the command ends, all that is left gets SIGTERM, then
+        SIGKILL after `grace` seconds. However this call ends, it does so only once they have gone.
         """
         await anyio.lowlevel.checkpoint()
-        line, theirs = socket.socketpair()
-        with line, theirs, _start_watchdog(theirs):  # its end waits for the process
-            theirs.close()
-            line.setblocking(False)
-            self._line = line
-            self._unsent[:] = json.dumps([self._argv, self._environment, grace]).encode() + b"\n"
+        with no_forks(), lifelines.duplicates() as held:
+            watchdog, line = launcher.start_with_line(
+                "coordkit.base.watchdog",
+                [str(os.getpid())],
+                self._installation,
+                files=held,
+                keeps_terminal=True,
+            )
+        with line, watchdog:  # its end waits for the process
             try:
-                while self._send(b""):
-                    await anyio.wait_writable(line)
+                self._send("run", self._argv, self._environment, grace)
+                await self._flush(line)
+                self._line = line
                 try:
                     answer = json.loads(await _read_to_end(line) or "{}")
                 except anyio.get_cancelled_exc_class():
-                    self._send(bytes([_STOP]))
-                    with anyio.CancelScope(shield=True):
-                        await _read_to_end(line)
+                    await self._stop(line)
                     raise
             finally:
                 self._line = None
@@ -63,42 +68,43 @@ class SupervisedCommand:
             raise OSError(answer["errno"], os.strerror(answer["errno"]), self._argv[0])
         if "code" not in answer:
             raise CoordkitError(f"the process that watched over {self._argv[0]} has died")
-        return int(answer["code"])
+        return Ending(answer["code"], answer["stopped"])
+
+    async def _stop(self, line: socket.socket) -> None:
+        self._send("stop")
+        with anyio.CancelScope(shield=True):
+            while True:
+                with contextlib.suppress(anyio.get_cancelled_exc_class()):  # asyncio's pass through a shield
+                    await self._flush(line)
+                    await _read_to_end(line)
+                    return
+
+    def stop_at(self, deadline: float) -> None:
+        """By `system.machine_time`, in place of the last deadline. It holds even if this process stalls."""
+        self._send("deadline", deadline)
 
     def send_signal(self, number: int) -> None:
-        """To the command's process group, as a terminal would. Nothing happens unless it is running."""
-        self._send(bytes([number]))
+        """To the command's process group, as a terminal would."""
+        self._send("signal", number)
 
-    def _send(self, data: bytes) -> bool:
-        """Whether something is still unsent."""
-        if self._line is None:
-            return False
-        self._unsent += data
-        try:
-            del self._unsent[: self._line.send(self._unsent)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:  # reading reports it
+    def _send(self, *order: object) -> None:
+        """What the socket does not take goes with the next order."""
+        self._unsent += json.dumps(order).encode() + b"\n"
+        if self._line:
+            with contextlib.suppress(OSError):  # reading reports an end
+                del self._unsent[: self._line.send(self._unsent)]
+
+    async def _flush(self, line: socket.socket) -> None:
+        self._line = None  # so that no order cuts in
+        while data := bytes(self._unsent):
             self._unsent.clear()
-        return bool(self._unsent)
-
-
-def _start_watchdog(line: socket.socket) -> subprocess.Popen[bytes]:
-    with lifelines.duplicates() as held:
-        return subprocess.Popen(
-            [sys.executable, "-P", _WATCHDOG, str(line.fileno()), str(os.getpid()), *map(str, held)],
-            pass_fds=[line.fileno(), *held],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,
-        )
+            with contextlib.suppress(ConnectionError):
+                await waiting.send_all(line, data)
 
 
 async def _read_to_end(line: socket.socket) -> bytes:
     answer = b""
-    with contextlib.suppress(ConnectionError):  # it ended with an order unread
-        while True:
-            await anyio.wait_readable(line)
-            if not (data := line.recv(4096)):
-                break
+    with contextlib.suppress(ConnectionError):  # it was killed with an order unread
+        while data := await waiting.receive(line):
             answer += data
     return answer

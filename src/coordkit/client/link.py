@@ -1,7 +1,6 @@
 """The client's one way to the network. Tests pass a dialer of their own, or wrap this one."""
 
 import contextlib
-import os
 import socket
 import ssl
 import threading
@@ -10,12 +9,11 @@ from typing import Any, Protocol
 
 import anyio
 
+from coordkit.base import waiting
 from coordkit.base.address import Address, is_ip
 from coordkit.base.resolver import Answer, Resolver, socket_address
 from coordkit.base.tls import TlsLayer
 from coordkit.client.runtime import current_loop
-
-_RECEIVE_BYTES = 1 << 16
 
 
 class Link(Protocol):
@@ -85,12 +83,7 @@ async def _connect(family: int, target: Any) -> socket.socket:
     try:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        try:
-            connection.connect(target)
-        except BlockingIOError:
-            await anyio.wait_writable(connection)
-        if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            raise OSError(code, os.strerror(code))
+        await waiting.connect(connection, target)
     except BaseException:
         connection.close()
         raise
@@ -122,7 +115,7 @@ class SocketLink:
                 self._backlog += memoryview(data)[sent:]
                 self._loop.soon_from_any_thread(self._backlogged.set)
 
-    def _write(self, data: bytes | bytearray) -> int:
+    def _write(self, data: bytes) -> int:
         try:
             return self._socket.send(data)
         except BlockingIOError:
@@ -133,16 +126,20 @@ class SocketLink:
     async def _drain(self) -> None:
         while True:
             await self._backlogged.wait()
-            await anyio.wait_writable(self._socket)
             with self._lock:
-                del self._backlog[: self._write(self._backlog)]
+                data = bytes(self._backlog)
+            with contextlib.suppress(OSError):  # reading reports it
+                await waiting.send_all(self._socket, data)
+            with self._lock:
+                del self._backlog[: len(data)]
                 if not self._backlog:
                     self._backlogged = anyio.Event()
 
     async def pump(self, deliver: Callable[[bytes], None]) -> None:
-        def read() -> bool:
+        def read(data: bytes | None = None) -> bool:
             try:
-                data = self._socket.recv(_RECEIVE_BYTES)
+                if data is None:
+                    data = self._socket.recv(waiting.RECEIVE_BYTES)
                 plain = data if self._tls is None else self._decrypt(self._tls, data)
             except BlockingIOError:
                 return True
@@ -156,7 +153,11 @@ class SocketLink:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._drain)
-                await self._loop.on_readable(self._socket, read)
+                if waiting.completing_loop():
+                    while read(await self._receive()):
+                        pass
+                else:
+                    await self._loop.on_readable(self._socket, read)
                 tasks.cancel_scope.cancel()
         except BaseException:
             self._close()
@@ -165,6 +166,13 @@ class SocketLink:
         self._loop.soon(self._close)
         if self._failure is not None:
             raise self._failure
+
+    async def _receive(self) -> bytes:
+        try:
+            return await waiting.receive(self._socket)
+        except OSError as error:
+            self._failure = error
+            return b""
 
     def _close(self) -> None:
         with self._lock:

@@ -1,13 +1,11 @@
 """The client's runtime on asyncio."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from math import inf
 from typing import Any
 
-import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from coordkit.base.clock import monotonic
@@ -51,11 +49,6 @@ class AsyncioLoop(TaskCallers):
         return asyncio.current_task()
 
     async def on_readable(self, socket: Any, read: Callable[[], bool]) -> None:
-        if sys.platform == "win32":  # its default loop has no add_reader
-            while True:
-                await anyio.wait_readable(socket)
-                if not read():
-                    return
         ended: asyncio.Future[None] = self._loop.create_future()
 
         def readable() -> None:

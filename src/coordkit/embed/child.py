@@ -11,7 +11,6 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -23,10 +22,11 @@ from typing import IO
 import cattrs
 
 from coordkit import errors
+from coordkit.base import launcher
 from coordkit.base.forks import kept_from_forks
 from coordkit.embed.background import STOP_SECONDS, as_failure, logger
 from coordkit.embed.service import Endpoints, RunnerListener, Service
-from coordkit.errors import MemberFailedError, StartupError
+from coordkit.errors import MemberFailedError
 from coordkit.member.status import MemberStatus
 from coordkit.server.config import MemberConfig
 from coordkit.server.own_process import raise_descriptor_limit
@@ -58,16 +58,8 @@ class ChildService:
             self._listener.ended(None)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        try:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                bufsize=0,  # a forked child would inherit the lock of a buffer that is in use
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            )
-        except OSError as error:
-            raise StartupError(f"cannot start {sys.executable!r} for the member: {error}") from error
+        # Unbuffered, or a forked child would inherit the lock of a buffer that is in use.
+        return launcher.start(__name__, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def _supervise(self, child: subprocess.Popen[bytes]) -> None:
         assert child.stdin and child.stdout

@@ -4,9 +4,14 @@ import os
 from collections.abc import Sequence
 from math import inf
 
+import anyio
+
 from coordkit.base.supervisor import SupervisedCommand
-from coordkit.client.core.session_lease import CLOCK_DRIFT
-from coordkit.errors import ConfigurationError
+from coordkit.base.system import machine_time
+from coordkit.client.core.machine import UNCONFIRMED
+from coordkit.client.core.session_lease import CLOCK_DRIFT, CONFIRM_EVERY
+from coordkit.client.driver import plain_task_group
+from coordkit.errors import ConfigurationError, LockLostError
 from coordkit.recipes.held import Held
 
 Argv = Sequence[str | os.PathLike[str]]
@@ -19,14 +24,47 @@ def check_command(argv: Argv, kill_after: float | None) -> None:
         raise ConfigurationError(f"kill_after is a number of seconds, not {kill_after!r}")
 
 
-def command_under(held: Held, argv: Argv, kill_after: float | None) -> tuple[SupervisedCommand, float]:
-    """The command, and the grace to run it with."""
-    variables = {"COORDKIT_LOCK_TOKEN": str(held.token), "COORDKIT_LOCK_NODE": held.path}
-    # The client gives a hold up this share of a timeout early, and the command must go within it.
-    grace = held._session.machine.timeout * CLOCK_DRIFT / 2 if kill_after is None else kill_after
-    return SupervisedCommand(argv, variables), grace
+class HeldCommand:
+    """Its watchdog knows the hold's deadline, and stops it then even if this process has stalled."""
+
+    def __init__(self, held: Held, argv: Argv, kill_after: float | None) -> None:
+        self._held, self._session = held, held._session
+        variables = {"COORDKIT_LOCK_TOKEN": str(held.token), "COORDKIT_LOCK_NODE": held.path}
+        self._command = SupervisedCommand(argv, variables)
+        self.send_signal = self._command.send_signal
+        # The client gives a hold up this share of a timeout early, and the command must go within it.
+        self._grace = self._session.machine.timeout * CLOCK_DRIFT / 2 if kill_after is None else kill_after
+        self._deadline = inf
+
+    async def run(self) -> int:
+        """The command's `returncode`."""
+        async with plain_task_group() as tasks:
+            if self._session.loop.awake is not None:  # virtual time says nothing to a real process
+                self._tell_deadline()
+                tasks.start_soon(self._keep_telling)
+            code, overdue = await self._command.run(self._grace)
+        if overdue:
+            # Even if the session has just been confirmed after all: the command did not run to its end.
+            with self._session.lock:
+                self._held._lose(UNCONFIRMED)
+                self._session.dispatch(self._session.now())
+            raise LockLostError(self._held._contender.parent, f"no longer held: {self._held.reason}")
+        return code
+
+    def _tell_deadline(self) -> None:
+        deadline = min(self._session.machine.lease.until, self._held._hold.until)
+        if deadline != self._deadline:
+            self._deadline = deadline
+            # Read in this order, a delay between the clocks makes it earlier.
+            self._command.stop_at(machine_time() - self._session.now() + deadline)
+
+    async def _keep_telling(self) -> None:
+        clock = self._session.clock
+        while True:
+            with clock.move_on_at(clock.now() + self._session.machine.timeout * CONFIRM_EVERY / 2):
+                await anyio.sleep_forever()
+            self._tell_deadline()
 
 
 async def run_command(held: Held, argv: Argv, kill_after: float | None) -> int:
-    command, grace = command_under(held, argv, kill_after)
-    return await command.run(grace)
+    return await HeldCommand(held, argv, kill_after).run()

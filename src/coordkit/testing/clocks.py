@@ -58,7 +58,12 @@ def _asyncio_time() -> Iterator[None]:
         return
     selector = vars(loop)["_selector"]
     clock = _JumpingClock(selector.select)
-    with patch.object(loop, "time", clock), patch.object(selector, "select", clock.select):
+    with (
+        patch.object(loop, "time", clock),
+        patch.object(selector, "select", clock.select),
+        # A loop runs timers early by its real clock's resolution, which can be 16 ms on Windows.
+        patch.object(loop, "_clock_resolution", 1e-9),
+    ):
         yield
 
 

@@ -7,33 +7,32 @@ import os
 import re
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import AsyncGenerator
 from typing import Any
 
-import anyio
-
 from coordkit import errors
-from coordkit.base.forks import kept_from_forks
+from coordkit.base import launcher, waiting
 from coordkit.base.printable import printable
-from coordkit.base.threads import patched_by_gevent
+from coordkit.base.threads import start_thread
 from coordkit.base.version import VERSION
 from coordkit.embed.attach.choice import Attacher, ConfigValues
 from coordkit.embed.attach.directory import SharedDirectory, open_private
 from coordkit.store.versions import NEWEST_RULES
 
+
+def _installed_at() -> int:
+    """0 in an archive or a frozen application."""
+    return int(os.stat(__file__).st_mtime) if os.path.exists(__file__) else 0
+
+
 # Read at import: an upgrade in place must not make this process pass for the new release.
-_LIBRARY = [*map(int, re.findall(r"\d+", VERSION)[:3]), int(os.stat(__file__).st_mtime)]
+_LIBRARY = [*map(int, re.findall(r"\d+", VERSION)[:3]), _installed_at()]
 _LAST_WORDS_BYTES = 2000
 
 
 def this_process(settings: ConfigValues | None) -> Attacher:
-    import_path = []
-    for entry in sys.path:
-        with contextlib.suppress(FileNotFoundError):  # a deploy has removed the working directory
-            import_path.append(os.path.abspath(entry))
-    return Attacher(_LIBRARY, NEWEST_RULES, sys.executable, import_path, settings, time.monotonic_ns())
+    return Attacher(_LIBRARY, NEWEST_RULES, *launcher.this_installation(), settings, time.monotonic_ns())
 
 
 class LaunchError(Exception):
@@ -45,27 +44,24 @@ class LaunchError(Exception):
 
 async def launch(directory: SharedDirectory, running: io.FileIO, like: Attacher) -> None:
     """Hand the `running` lock to a new member, and wait until it listens."""
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs, running, open_private(directory.log_file, os.O_APPEND) as log:
-            log_size = log.seek(0, os.SEEK_END)
-            passed = [running.fileno(), theirs.fileno()]
-            member = "coordkit.embed.attach.member_process", directory.path, json.dumps(like.library)
-            # Under gevent `Popen` is itself a fork, and must keep them.
-            with kept_from_forks(lambda: [] if patched_by_gevent("subprocess") else passed):
-                # Through a shell that ends at once, so that it is nobody's child to reap or to kill.
-                subprocess.run(
-                    ["/bin/sh", "-c", '"$@" &', "sh", like.python, "-P", "-m", *member, *map(str, passed)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=passed,
-                    cwd="/",
-                    env={**os.environ, "PYTHONPATH": os.pathsep.join(like.import_path)},
-                    start_new_session=True,
-                    check=False,
-                )
-        async with contextlib.aclosing(messages(ours)) as answers:
+    with running, open_private(directory.log_file, os.O_APPEND) as log:
+        log_size = log.seek(0, os.SEEK_END)
+        try:
+            child, line = launcher.start_with_line(
+                "coordkit.embed.attach.member_process",
+                [directory.path, json.dumps(like.library)],
+                launcher.Installation(like.python, like.import_path),
+                files=[running.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+            )
+        except errors.StartupError as error:
+            raise LaunchError(error) from error
+    start_thread("coordkit-launch", child.wait)  # it ends at once, and the member goes on as nobody's child
+    with line:
+        async with contextlib.aclosing(messages(line)) as answers:
             match await anext(answers, None):
                 case ["started"]:
                     return
@@ -82,11 +78,8 @@ async def messages(connection: socket.socket) -> AsyncGenerator[Any, None]:
     """What the member sends, until it hangs up."""
     rest = b""
     while True:
-        await anyio.wait_readable(connection)
         try:
-            data = connection.recv(1 << 16)
-        except BlockingIOError:
-            continue
+            data = await waiting.receive(connection)
         except ConnectionError:
             return
         if not data:

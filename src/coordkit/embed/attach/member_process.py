@@ -1,5 +1,10 @@
 """The process of an attached member. launch.py starts it, with the `running` lock already held."""
 
+from coordkit.base.launcher import leave_starter
+
+if __name__ == "__main__":
+    leave_starter("coordkit.embed.attach.member_process")
+
 import contextlib
 import gc
 import itertools

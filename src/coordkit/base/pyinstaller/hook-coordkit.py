@@ -1,0 +1,5 @@
+"""What a build needs beyond the imports that PyInstaller can see."""
+
+from coordkit.base.launcher import PROGRAMS
+
+hiddenimports = [*PROGRAMS, "anyio._backends._asyncio", "anyio._backends._trio"]

@@ -1,0 +1,22 @@
+"""What differs between POSIX and Windows. Each name is documented in posix.py.
+
+The watchdog's part is apart, in the two `*_family` modules, so that nothing else has to import it.
+"""
+
+import sys
+
+if sys.platform == "win32":
+    from coordkit.base.system import windows as _this
+else:
+    from coordkit.base.system import posix as _this
+
+machine_time = _this.machine_time
+
+pythons_below = _this.pythons_below
+apart = _this.apart
+handle_of = _this.handle_of
+leave_parent = _this.leave_parent
+shed_habits = _this.shed_habits
+check_command = _this.check_command
+
+duplicate = _this.duplicate
