@@ -8,6 +8,7 @@ from coordkit.store.reads import READS
 from coordkit.store.refusal import Refusal
 from coordkit.store.state import Database
 from coordkit.store.versions import NEWEST_RULES
+from coordkit.store.watches import DATA
 from coordkit.wire.jute import Reader
 from tests.compat import raw as z
 
@@ -26,6 +27,9 @@ class Client:
 
     def answer(self, xid, zxid, code, body):
         self._answer = code, body
+
+    def watch(self, path):
+        self._store.watches.add(DATA, path, self)
 
     def notify(self, frame):
         cursor = z.Cursor(frame[20:])
@@ -59,7 +63,7 @@ class Store:
         self.machine = Machine(self, MembershipRules(), max_watches=1000)
         self.watches = self.machine.watches
         self.zxid = self.time_ms = 0
-        self.limits = commands.NO_LIMITS
+        self.limits, self.rules = commands.NO_LIMITS, NEWEST_RULES
 
     @property
     def tree(self):
@@ -68,7 +72,7 @@ class Store:
     def apply(self, command, requester=None):
         self._requester = requester
         self.zxid += 1
-        payload = commands.preamble(self.time_ms, [1], NEWEST_RULES, self.limits)
+        payload = commands.preamble(self.time_ms, [1], self.rules, self.limits)
         payload += commands.submission(1, [command])
         self.machine.apply(self.zxid - 1, self.zxid, payload)
 
@@ -102,4 +106,12 @@ def tables(tree):
     indexes = [
         {key: set(paths) for key, paths in table.items()} for table in (tree.children, tree.ephemerals)
     ]
-    return dict(tree.nodes), dict(tree.acls), dict(tree.lifetimes), *indexes, tree.size, tree.digest
+    return (
+        dict(tree.nodes),
+        dict(tree.acls),
+        dict(tree.lifetimes),
+        dict(tree.lines),
+        *indexes,
+        tree.size,
+        tree.digest,
+    )

@@ -230,14 +230,15 @@ class Operations(SessionView):
             if protected:
                 await commit_once(session, [make()], parent, guard)
                 return path
-            if include_data and guard is None:
-                return await session.call(requests.with_stat(make()))
-            return await session.call(requests.guarded(make(), guard))
+            if not include_data:
+                return await session.call(requests.guarded(make(), guard))
+            created, stat, _ = await session.call(requests.guarded(requests.with_stat(make()), guard))
+            return (created, stat) if stat else created
 
         created = await (self._with_parent(attempt, parent, acl, guard) if makepath else attempt())
         if not include_data or isinstance(created, tuple):
             return created
-        # A multi brings no Stat. No error from here on may suggest that the node was not created.
+        # No error from here on may suggest that the node was not created.
         try:
             return created, (await self.get(created))[1]
         except ZookeeperError as error:

@@ -24,6 +24,7 @@ from coordkit.store.machine import LOGGED_OPCODES
 from coordkit.store.refusal import Refusal
 from coordkit.store.state import StoredSession
 from coordkit.store.tree import CONFIG
+from coordkit.store.versions import EXTENDED_RULES
 from coordkit.store.watches import WatchManager
 from coordkit.wire.codes import Code, Op
 from coordkit.wire.handshake import PASSWORD_BYTES
@@ -50,6 +51,7 @@ class Clients:
         self.now = 0.0
         self.accepting = False  # whether requests are being parsed
         self.retiring = False
+        self.extended = False  # whether clients have been offered the extensions
         self.hold_until: float | None = None  # None while serving, and once the hold has run out
         self.connections: dict[Connection, None] = {}
         self.by_session: dict[int, Connection] = {}
@@ -226,7 +228,16 @@ class Clients:
             return False
         return self.other_heard_at > since or not speaker.waits_for_commit
 
+    def review_offer(self) -> bool:
+        """Tell clients if the rules have moved. Returns whether they have the extensions."""
+        if self.extended != (self.machine.state.rules >= EXTENDED_RULES):
+            self.extended = not self.extended
+            for connection in list(self.by_session.values()):
+                connection.offer_extensions(self.extended)
+        return self.extended
+
     def step(self) -> None:
+        self.review_offer()
         if self.congested:
             self.was_congested = True
         elif self.was_congested:

@@ -23,8 +23,8 @@ from coordkit.store.machine import LOGGED_OPCODES
 from coordkit.store.reads import READS
 from coordkit.store.refusal import Refusal
 from coordkit.store.state import StoredSession
-from coordkit.store.watches import TooManyWatches, event_frame
-from coordkit.wire.codes import Code, Event, KeeperState, Op, Xid
+from coordkit.store.watches import DATA, TooManyWatches, event_frame
+from coordkit.wire.codes import EXTENDED, NOT_EXTENDED, Code, Event, KeeperState, Op, Xid
 from coordkit.wire.handshake import PASSWORD_BYTES, ConnectReply, ConnectRequest
 from coordkit.wire.jute import INT, REPLY_HEADER, REQUEST_HEADER, Reader
 
@@ -39,6 +39,7 @@ _SEARCHES = {
     Op.GET_ALL_CHILDREN_NUMBER: HIGH_LOAD_BYTES,
     Op.GET_EPHEMERALS: HIGH_LOAD_BYTES // 8,
     Op.MULTI_READ: HIGH_LOAD_BYTES // 8,
+    Op.GET_LINE: HIGH_LOAD_BYTES // 64,
 }
 _LOGINS = frozenset({Op.AUTH, Op.SASL})
 _LAST_FOR_NOW = frozenset({Op.CLOSE_SESSION, Op.RECONFIG})
@@ -326,6 +327,20 @@ class Connection(FlowControl):
     def await_reconfig(self, xid: int) -> None:
         self._clients.reconfig_requester = self, xid
 
+    def watch(self, path: bytes) -> None:
+        """For a write that sets a watch, just before its answer."""
+        if not self.closed:
+            try:
+                self._clients.machine.watches.add(DATA, path, self)
+            except TooManyWatches as error:
+                self.close(str(error), warn=True)
+            else:
+                self._clients.watches.charge(WATCH_BYTES + len(path))
+
+    def offer_extensions(self, offered: bool) -> None:
+        if self.hello and self.hello.goodbye_capable:
+            self.notify(event_frame(Event.NONE, (EXTENDED if offered else NOT_EXTENDED).encode()))
+
     # The session
 
     def attached(self, session_id: int, session: StoredSession | None) -> None:
@@ -346,7 +361,13 @@ class Connection(FlowControl):
             if keeps and not self.read_only:
                 self.silence_ms = self._clients.silence_to_promise(session.timeout_ms)
             reply = ConnectReply(
-                session.timeout_ms, session_id, session.password, flag, keeps, self.silence_ms
+                session.timeout_ms,
+                session_id,
+                session.password,
+                flag,
+                keeps,
+                self.silence_ms,
+                self._clients.review_offer(),
             )
             self.send(reply.frame())
             self._clients.attached(self)

@@ -7,8 +7,11 @@ and are only estimates: a malformed request costs what could be read of it.
 """
 
 import struct
+from itertools import islice
 
 from coordkit.store.access import OPEN_ACL
+from coordkit.store.extensions import MAX_NEW_ANCESTORS
+from coordkit.store.lines import SHORT_LINE
 from coordkit.store.quotas import QUOTAS
 from coordkit.store.tree import ROOT, Tree
 from coordkit.store.watches import WatchManager
@@ -20,17 +23,20 @@ PART_BYTES = 200  # of a multi, like a request of its own
 COPIED_BYTES_PER_BYTE = 64  # copying or checksumming is this much quicker than parsing
 EVENT_BYTES = 32  # for each watcher
 NEW_ACL_WEIGHT = 8  # it is parsed, checked and packed again
-_CREATES = frozenset({Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL})
+_CREATES = frozenset({Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL, Op.LINE_UP})
 _CHILD_WRITES = _CREATES | {Op.DELETE}
 _COPYING = _CHILD_WRITES | {Op.SET_ACL}
 _WITH_AN_ACL = _CREATES | {Op.SET_ACL}
 _WITH_A_PATH = _COPYING | {
     Op.SET_DATA, Op.CHECK, Op.EXISTS, Op.GET_DATA, Op.GET_ACL, Op.GET_CHILDREN, Op.GET_CHILDREN2,
+    Op.GET_LINE,
 }  # fmt: skip
-_MULTIS = frozenset({Op.MULTI, Op.MULTI_READ})
+_MULTIS = frozenset({Op.MULTI, Op.MULTI_READ, Op.COMMIT})
 _WATCH_LISTS = frozenset({Op.SET_WATCHES, Op.SET_WATCHES2})
-_LAST_FIELD_BYTES: dict[int, int] = {Op.GET_DATA: 1, Op.GET_CHILDREN: 1, Op.CREATE_TTL: 12}  # otherwise 4
-COSTLY_WITHOUT_ACLS = _COPYING | {Op.MULTI}
+_LAST_FIELD_BYTES: dict[int, int] = {  # otherwise 4
+    Op.GET_DATA: 1, Op.GET_CHILDREN: 1, Op.CREATE_TTL: 12, Op.CHECK_UNCHANGED: 8, Op.ADD: 16,
+}  # fmt: skip
+COSTLY_WITHOUT_ACLS = _COPYING | {Op.MULTI, Op.COMMIT}
 _int_at = INT.unpack_from
 
 
@@ -57,6 +63,8 @@ def extra_cost(
                     total += len(tree.acls.get(request[start:at], b""))
         elif opcode in _WITH_A_PATH:
             total = _weigh(tree, identities, opcode, request, at, watches)[0]
+            if opcode == Op.LINE_UP:
+                total += _weigh_line(tree, identities, request, at)
     except struct.error:
         pass
     return total
@@ -87,6 +95,23 @@ def _weigh(
             at = _after_buffer(request, _after_buffer(request, at + 4))
         cost += NEW_ACL_WEIGHT * (at - start + len(identities))  # `auth` stands for the identities
     return cost, at + _LAST_FIELD_BYTES.get(opcode, 4)
+
+
+def _weigh_line(tree: Tree, identities: bytes, request: bytes, at: int) -> int:
+    """The names that the reply may hold, or else the creation of each missing ancestor."""
+    parent = request[at + 4 : _after_buffer(request, at)].rpartition(b"/")[0] or ROOT
+    if parent in tree.nodes:
+        return (
+            sum(map(len, islice(tree.children.get(parent, ()), SHORT_LINE)))
+            if parent not in tree.uniform
+            else 0
+        )
+    cost = 0
+    for _ in range(MAX_NEW_ANCESTORS + 1):
+        cost += PART_BYTES + NEW_ACL_WEIGHT * (len(request) + len(identities))
+        if (parent := parent.rpartition(b"/")[0] or ROOT) in tree.nodes:
+            break
+    return cost + len(tree.acls.get(parent, b"")) + len(tree.nodes.get(parent, b"")) // COPIED_BYTES_PER_BYTE
 
 
 def _after_buffer(request: bytes, at: int) -> int:

@@ -116,7 +116,7 @@ class Contender:
                 makes_parent = True
                 continue
             if not isinstance(creation.error, OutcomeUnknownError):
-                self.adopt(*creation.result())
+                self.adopt(*creation.result()[:2])
             elif not await self._recover():
                 if not self.outlasts_expiry and sender != session.machine.session_id:
                     raise ContenderGoneError

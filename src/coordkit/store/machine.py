@@ -12,17 +12,18 @@ from coordkit.errors import DivergedError, ProtocolError
 from coordkit.store import commands as c
 from coordkit.store import tree as t
 from coordkit.store.config_node import Rules
+from coordkit.store.extensions import EXTENSIONS
 from coordkit.store.node import creates_under, mtime_of
 from coordkit.store.refusal import Refusal
 from coordkit.store.state import ENDING, Database, StoredSession
-from coordkit.store.versions import NEWEST_RULES
+from coordkit.store.versions import EXTENDED_RULES, NEWEST_RULES
 from coordkit.store.watches import WatchManager
 from coordkit.store.writes import WRITES, Caller
 from coordkit.wire.codes import Code, Op
 from coordkit.wire.handshake import PASSWORD_BYTES
 from coordkit.wire.jute import LONG, REQUEST_HEADER, Reader
 
-LOGGED_OPCODES = frozenset({*WRITES, Op.CLOSE_SESSION, Op.RECONFIG, Op.HAND_OVER})
+LOGGED_OPCODES = frozenset({*WRITES, *EXTENSIONS, Op.CLOSE_SESSION, Op.RECONFIG, Op.HAND_OVER})
 
 
 class Requester(Protocol):
@@ -31,6 +32,8 @@ class Requester(Protocol):
     def answer(self, xid: int, zxid: int, code: int, body: bytes) -> None: ...
 
     def await_reconfig(self, xid: int) -> None: ...
+
+    def watch(self, path: bytes) -> None: ...
 
     def attached(self, session_id: int, session: StoredSession | None) -> None:
         """None: there is no such session, or the password is wrong."""
@@ -118,6 +121,8 @@ class Machine:
             if state.rules < 2:  # until now, the nodes of quotas were like any others
                 for subject in sorted(state.tree.quotas):
                     state.tree.recount(subject)
+            if rules < EXTENDED_RULES:
+                state.forget_extensions()
             state.rules = rules
         state.tree.counts_quotas = rules >= 2
         limits = reader.unpack(c.LIMITS) if number < 0 else (*c.NO_LIMITS, number)
@@ -163,7 +168,7 @@ class Machine:
             session.last_active = first
             self.active_sessions.add(session_id)
             reader = Reader(body)
-            caller.session_id = session_id
+            caller.session_id, caller.outcomes = session_id, session.outcomes
             caller.may_use_ttl, caller.may_reconfigure = reader.unpack(c.RIGHTS)
             caller.identities = reader.buffer()
             offset, size, unpack_header = reader.offset, len(body), REQUEST_HEADER.unpack_from
@@ -177,7 +182,7 @@ class Machine:
                     raise ProtocolError("a write does not fit its command")
                 caller.zxid = zxid
                 try:
-                    if (write := WRITES.get(opcode)) is None:
+                    if (write := WRITES.get(opcode) or EXTENSIONS.get(opcode)) is None:
                         if self._apply_special(opcode, xid, reader, requester):
                             continue
                         break
@@ -191,6 +196,8 @@ class Machine:
                 if tree.changes:
                     self.watches.fire(zxid)
                 if requester is not None:
+                    if opcode == Op.LINE_UP and reply:
+                        requester.watch(Reader(reply).buffer())
                     requester.answer(xid, zxid, code, reply)
             if caller.quota_warning:
                 if requester:

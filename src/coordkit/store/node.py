@@ -14,13 +14,18 @@ from coordkit.wire.jute import INT, LONG, STAT, pack_buffer
 
 STAT_BYTES = STAT.size
 MAX_CREATES = 2**31 - 1
-_MTIME_AT, _VERSION_AT, _AVERSION_AT, _OWNER_AT, _DATA_LENGTH_AT = -44, -36, -28, -24, -16
+_MZXID_AT, _MTIME_AT, _VERSION_AT, _AVERSION_AT, _OWNER_AT, _DATA_LENGTH_AT = -60, -44, -36, -28, -24, -16
 
 # Views for the tree's busiest writes, which cannot afford a call for each field.
 CHILD_FIELDS_AT = -32
 CHILD_FIELDS = Struct(">I16siq")  # cversion, (aversion, owner, data length), children, pzxid
 DATA_FIELDS = Struct(">8sq8sqi16si12s")  # czxid, mzxid, ctime, mtime, version, ..., data length, ...
 KEPT_BY_SET = Struct(">8s8x8s8xi16s4x12s")  # the same, without mzxid, mtime and the data length
+
+
+def mzxid_of(node: bytes) -> int:
+    mzxid: int = LONG.unpack_from(node, _MZXID_AT)[0]
+    return mzxid
 
 
 def mtime_of(node: bytes) -> int:

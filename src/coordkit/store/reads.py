@@ -7,6 +7,7 @@ from coordkit.base.model import Stat
 from coordkit.errors import ProtocolError
 from coordkit.store import access
 from coordkit.store import watches as w
+from coordkit.store.lines import line_of
 from coordkit.store.node import STAT_BYTES
 from coordkit.store.refusal import Refusal
 from coordkit.store.tree import ADMIN, READ, ROOT, Tree
@@ -23,6 +24,7 @@ from coordkit.wire.jute import (
     pack_text,
     pack_vector,
 )
+from coordkit.wire.line import pack_line
 
 MAX_MULTI_READ_BYTES = 32 << 20
 
@@ -72,6 +74,17 @@ def get_children(watches: WatchManager, client: ReadingClient, reader: Reader) -
 def get_children2(watches: WatchManager, client: ReadingClient, reader: Reader) -> bytes:
     path, node = _read_node(watches, client, reader, w.CHILDREN)
     return pack_buffers(watches.tree.children.get(path, ())) + node[-STAT_BYTES:]
+
+
+def get_line(watches: WatchManager, client: ReadingClient, reader: Reader) -> bytes:
+    tree, parent, watch = watches.tree, reader.buffer(), reader.boolean()
+    own, mark = reader.buffer(), reader.buffer()
+    tree.find(parent, READ, client.identities)
+    if own not in tree.children.get(parent, ()):
+        raise Refusal(Code.NO_NODE)
+    if watch:
+        watches.add(w.CHILDREN, parent, client)
+    return pack_line(line_of(tree, parent, own, mark))
 
 
 def get_acl(watches: WatchManager, client: ReadingClient, reader: Reader) -> bytes:
@@ -221,6 +234,7 @@ READS: dict[int, Read] = {
     Op.GET_DATA: get_data,
     Op.GET_CHILDREN: get_children,
     Op.GET_CHILDREN2: get_children2,
+    Op.GET_LINE: get_line,
     Op.GET_ACL: get_acl,
     Op.GET_ALL_CHILDREN_NUMBER: get_all_children_number,
     Op.GET_EPHEMERALS: get_ephemerals,

@@ -25,6 +25,7 @@ class StoredSession:
     attached_at: int  # the zxid that gave it to its present connection
     last_active: int  # the zxid of its latest command
     password: bytes = attrs.field(repr=False)
+    outcomes: dict[bytes, bytes] = attrs.field(factory=dict, repr=False)  # of its commits, by token
 
 
 class _Table:
@@ -35,6 +36,8 @@ class _Table:
     NODES: Final = 2
     ACLS: Final = 3
     LIFETIMES: Final = 4
+    LINES: Final = 5  # these two are empty before version 3 of the rules
+    OUTCOMES: Final = 6
 
 
 class Database:
@@ -49,6 +52,13 @@ class Database:
     def digest(self) -> int:
         """Equal on all members that have applied the same entries. It takes constant time."""
         return (self.tree.digest + (len(self.sessions) << 32) + self.config_node.version) % 2**63
+
+    def forget_extensions(self) -> None:
+        """Leave nothing that an earlier version of the rules does not know."""
+        for path in list(self.tree.lines):
+            self.tree.drop_line(path)
+        for session in self.sessions.values():
+            session.outcomes.clear()
 
     def chunks(self) -> Iterator[bytes]:
         """The state as it is now. Only shallow copies are made at once.
@@ -69,6 +79,12 @@ class Database:
             _Table.NODES: tree.nodes.copy().items(),
             _Table.ACLS: tree.acls.copy().items(),
             _Table.LIFETIMES: ((path, LONG.pack(ttl)) for path, ttl in tree.lifetimes.copy().items()),
+            _Table.LINES: ((path, LONG.pack(kind)) for path, kind in tree.lines.copy().items()),
+            _Table.OUTCOMES: [
+                (LONG.pack(session_id) + token, outcome)
+                for session_id, session in self.sessions.items()
+                for token, outcome in session.outcomes.items()
+            ],
         }
         return _checked_chunks(tables, tree.digest)
 
@@ -104,6 +120,10 @@ class Database:
             self.tree.put_acl(key, value.rest())
         elif table == _Table.LIFETIMES and key in self.tree.nodes:
             self.tree.put_lifetime(key, value.int64())
+        elif table == _Table.LINES and key in self.tree.nodes:
+            self.tree.put_line(key, value.int64())
+        elif table == _Table.OUTCOMES and (session := self.sessions.get(Reader(key).int64())):
+            session.outcomes[key[LONG.size :]] = value.rest()
         else:
             raise ProtocolError("a snapshot has a row that belongs nowhere")
 
@@ -117,7 +137,7 @@ def _checked_chunks(tables: dict[int, Iterable[tuple[bytes, bytes]]], digest: in
     for table, rows in tables.items():
         for cells in _cells_by_chunk(rows):
             yield pack(f">Bi{len(cells)}I", table, len(cells), *map(len, cells)) + b"".join(cells)
-            if table in (_Table.NODES, _Table.ACLS, _Table.LIFETIMES):
+            if table in (_Table.NODES, _Table.ACLS, _Table.LIFETIMES, _Table.LINES):
                 digest -= sum(map(checksum, cells[1::2], map(checksum, cells[::2])))
     if digest:
         raise WrongTreeError("its tree in memory no longer matches its own digest")

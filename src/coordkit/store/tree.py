@@ -25,10 +25,12 @@ from coordkit.store.node import (
     KEPT_BY_SET,
     MAX_CREATES,
     STAT_BYTES,
+    aversion_of,
     data_length_of,
     fixed_node,
     next_version,
     owner_of,
+    version_of,
     with_aversion,
     with_data,
 )
@@ -42,13 +44,15 @@ ROOT = b"/"
 CONFIG = b"/zookeeper/config"
 RESERVED = frozenset({ROOT, b"/zookeeper", b"/zookeeper/quota", CONFIG})
 CONTAINER = 0  # as a lifetime; any other is a TTL in milliseconds
+# A line goes with its last child: however that goes, or only if a request deletes it.
+UNTIL_EMPTY, UNTIL_LEFT = 0, 1
 _COPIED_BYTES = 4096
 _LIMITS_NAME = quotas.LIMITS_NAME
 MAX_MULTI_ACL_BYTES = 4 << 20  # that one multi may store or be checked against, beyond its own size
 
 # What CPython spends besides the bytes themselves. They decide refusals, so they are part of the rules.
 _NODE_WEIGHT = 280  # three objects, and a row each in `nodes` and in its parent's children
-_ROW_WEIGHT = 160  # in `acls`, `lifetimes` or `ephemerals`
+_ROW_WEIGHT = 160  # in `acls`, `lifetimes`, `lines` or `ephemerals`
 _GROUP_WEIGHT = 340  # the table of one node's children, or of one session's ephemerals
 _MOST_WEIGHT = _NODE_WEIGHT + 2 * _ROW_WEIGHT + 2 * _GROUP_WEIGHT
 
@@ -78,6 +82,8 @@ class Tree:
         self.acls: dict[bytes, bytes] = {}
         self.lifetimes: dict[bytes, int] = {}
         self.changed_lifetimes: dict[bytes, None] | None = None  # added, emptied or dropped; None if unwanted
+        self.lines: dict[bytes, int] = {}  # parents that lining up made, and that nothing else created under
+        self.uniform: dict[bytes, bytes] = {}  # parents whose children are in order, and all have this mark
         self.children: dict[bytes, dict[bytes, None]] = {}
         self.ephemerals: dict[int, dict[bytes, None]] = {}  # by session
         self.quotas: set[bytes] = set()  # the paths that have a limits node
@@ -86,7 +92,7 @@ class Tree:
         self.max_size = NO_LIMITS.tree_bytes  # no write grows `size` past it; a multi checks for itself
         self.changes: list[Change] = []
         self.watched = False  # whether anyone wants `changes`
-        self._undo: dict[bytes, tuple[bytes | None, bytes | None, int | None]] | None = None
+        self._undo: dict[bytes, tuple[bytes | None, bytes | None, int | None, int | None]] | None = None
         self._granted_in_multi: dict[bytes, int] = {}  # by ACL
         self._acl_allowance = self._recounted = 0
         self._set_aside: dict[
@@ -136,6 +142,8 @@ class Tree:
         if name == _LIMITS_NAME and (subject := quotas.subject_of(path)):
             self.quotas.add(subject)
         if parent in self.children:
+            if parent in self.uniform:
+                del self.uniform[parent]
             if name:
                 self.children[parent][name] = None
         elif name:
@@ -159,6 +167,24 @@ class Tree:
         if self.changed_lifetimes is not None:
             self.changed_lifetimes[path] = None
 
+    def put_line(self, path: bytes, kind: int) -> None:
+        self.lines[path] = kind
+        self._count_row(path, LONG.pack(kind), 1)
+
+    def drop_line(self, path: bytes) -> None:
+        """It is a plain node from now on."""
+        self._count_row(path, LONG.pack(self.lines.pop(path)), -1)
+
+    def end_line(self, path: bytes, zxid: int, *, with_session: bool = False) -> None:
+        """Delete a line that is empty, unless somebody has set its data or its ACL."""
+        while path in self.lines and path not in self.children:
+            if version_of(node := self.nodes[path]) or aversion_of(node):
+                return self.drop_line(path)
+            if with_session and self.lines[path] == UNTIL_LEFT:
+                return
+            path = self._unlink(path)
+            self._count_children(path, -1, zxid)
+
     def _count_row(self, path: bytes, value: bytes, sign: int) -> None:
         self.size += sign * (_ROW_WEIGHT + len(path) + len(value))
         self.digest += sign * checksum(value, checksum(path))
@@ -174,6 +200,8 @@ class Tree:
     def _drop(self, path: bytes) -> bytes:
         node = self.nodes.pop(path)
         self._drop_acl(path)
+        if path in self.lines:
+            self.drop_line(path)
         if path in self.lifetimes:
             self._count_row(path, LONG.pack(self.lifetimes.pop(path)), -1)
             if self.changed_lifetimes is not None:
@@ -185,6 +213,7 @@ class Tree:
             self.quotas.discard(subject)
         if name and _discard(self.children, parent, name):
             self.size -= _GROUP_WEIGHT + len(parent)
+            self.uniform.pop(parent, None)
             if parent in self.lifetimes and self.changed_lifetimes is not None:
                 self.changed_lifetimes[parent] = None
         self.size -= _NODE_WEIGHT + len(path) + len(name) + len(node)
@@ -208,18 +237,21 @@ class Tree:
         return node
 
     def delete(self, path: bytes, zxid: int) -> None:
-        self._count_children(self._unlink(path), -1, zxid)
+        self._count_children(parent := self._unlink(path), -1, zxid)
+        if parent in self.lines and self._undo is None:  # a multi's lines end after its last part
+            self.end_line(parent, zxid)
 
     def delete_all(self, paths: Iterable[bytes], zxid: int) -> None:
-        """Each parent, with its data, is copied once."""
+        """For the end of a session. Each parent, with its data, is copied once."""
         for parent, count in Counter(map(self._unlink, paths)).items():
             self._count_children(parent, -count, zxid)
+            self.end_line(parent, zxid, with_session=True)
 
     def _unlink(self, path: bytes) -> bytes:
         """Returns the parent's path."""
         if self._undo is not None:
             self._remember(path)
-            self._make_whole(path)
+            self.whole(path)
         if self.watched:
             self._note_with_parent(Event.DELETED, path)
         if self.quotas:
@@ -254,7 +286,7 @@ class Tree:
             raise Refusal(Code.BAD_VERSION)
         if self._undo is not None:
             self._remember(path)
-            node = self._make_whole(path)
+            node = self.whole(path)
         version = version + 1 if 0 <= version < 2147483647 else next_version(version)
         stat = DATA_FIELDS.pack(czxid, zxid, ctime, time_ms, version, middle, len(data) - 4, rest)
         new = data + stat
@@ -270,6 +302,10 @@ class Tree:
         return stat
 
     def set_acl(self, path: bytes, acl: bytes, aversion: int) -> bytes:
+        if self._undo is not None:
+            self._count_acl(acl)
+            self._remember(path)
+            self.whole(path)
         if acl != OPEN_ACL:
             known = self.acls.get(path)
             self._check_room(len(acl) - len(known) if known else _ROW_WEIGHT + len(path) + len(acl))
@@ -286,7 +322,7 @@ class Tree:
         if not self.counts_quotas:
             return
         for subject in quotas.covering(path, self.quotas, self.nodes):
-            used = quotas.fields_of(self._make_whole(quotas.stats_path(subject)))
+            used = quotas.fields_of(self.whole(quotas.stats_path(subject)))
             self._set_usage(subject, used.get(b"count", 0) + more_nodes, used.get(b"bytes", 0) + more_bytes)
         if more_nodes > 0 and (described := quotas.subject_of(path)):
             self.recount(described)
@@ -296,7 +332,7 @@ class Tree:
         if subject in self.quotas and quotas.stats_path(subject) in self.nodes:
             if self._undo is not None and self._recounted > quotas.MAX_MULTI_RECOUNT:
                 raise Refusal(Code.BAD_ARGUMENTS)
-            self._make_whole(quotas.stats_path(subject))
+            self.whole(quotas.stats_path(subject))
             count, size = quotas.measure(subject, self.nodes, self.children)
             self._recounted += count
             self._set_usage(subject, count, size)
@@ -312,7 +348,7 @@ class Tree:
     def excesses(self, path: bytes, more_nodes: int, more_bytes: int) -> list[tuple[bool, str]]:
         """The limits of the nearest quota that a write to `path` would leave exceeded."""
         for subject in list(quotas.covering(path, self.quotas, self.nodes))[-1:]:
-            limits, stats = map(self._make_whole, (quotas.limits_path(subject), quotas.stats_path(subject)))
+            limits, stats = map(self.whole, (quotas.limits_path(subject), quotas.stats_path(subject)))
             return list(quotas.excesses(subject, limits, stats, more_nodes, more_bytes))
         return []
 
@@ -334,7 +370,7 @@ class Tree:
     def persistent_nodes_added(self) -> int:
         """By the multi so far, less those that it has deleted. Ephemeral nodes do not count."""
         assert self._undo is not None
-        changed = [(self.nodes.get(path), old) for path, (old, _, _) in self._undo.items()]
+        changed = [(self.nodes.get(path), old) for path, (old, *_) in self._undo.items()]
         return sum(bool(new and not owner_of(new)) - bool(old and not owner_of(old)) for new, old in changed)
 
     def _count_acl(self, acl: bytes) -> None:
@@ -345,27 +381,32 @@ class Tree:
     def _remember(self, path: bytes) -> None:
         assert self._undo is not None
         if path not in self._undo:
-            self._undo[path] = self.nodes.get(path), self.acls.get(path), self.lifetimes.get(path)
+            node, acl = self.nodes.get(path), self.acls.get(path)
+            self._undo[path] = node, acl, self.lifetimes.get(path), self.lines.get(path)
 
-    def _make_whole(self, path: bytes) -> bytes:
+    def whole(self, path: bytes) -> bytes:
+        """The node with its data, which a multi may have set aside."""
         if path in self._set_aside:
             stat = self.nodes[path]
             self._replace(path, stat, self._set_aside.pop(path)[:-STAT_BYTES] + stat)
         return self.nodes[path]
 
-    def end(self, *, keep: bool) -> None:
-        """Unless it is kept, every node goes back as it was, the parents' counters too (rule 25)."""
+    def end(self, *, keep: bool) -> Iterable[bytes]:
+        """Returns the paths that it touched. Unless it is kept, each goes back as it was (rule 25)."""
         while self._set_aside:
-            self._make_whole(next(reversed(self._set_aside)))
+            self.whole(next(reversed(self._set_aside)))
         undo, self._undo = self._undo, None
         self._granted_in_multi.clear()
         if undo and not keep:
             self.changes.clear()
-            for path, (node, acl, lifetime) in undo.items():
+            for path, (node, acl, lifetime, line) in undo.items():
                 if path in self.nodes:
                     self._drop(path)
                 if node is not None:
                     self.put(path, node, acl, lifetime)
+                if line is not None:
+                    self.put_line(path, line)
+        return undo or ()
 
 
 def _discard(table: dict[Key, dict[bytes, None]], key: Key, item: bytes) -> bool:

@@ -39,8 +39,8 @@ class Caller:
     """Who makes a write, and when."""
 
     __slots__ = (
-        "enforce_quota", "identities", "max_path_depth", "may_reconfigure", "may_use_ttl", "quota_warning",
-        "rules", "session_id", "time_ms", "zxid",
+        "enforce_quota", "identities", "max_path_depth", "may_reconfigure", "may_use_ttl", "outcomes",
+        "quota_warning", "rules", "session_id", "time_ms", "zxid",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -49,11 +49,13 @@ class Caller:
         self.enforce_quota = False
         self.quota_warning = ""  # left by a write that met a quota, for the member's log
         self.identities = b""
+        self.outcomes: dict[bytes, bytes] = {}  # its session's
         self.may_reconfigure = self.may_use_ttl = False
         self.session_id = self.time_ms = self.zxid = 0
 
 
 Write: TypeAlias = Callable[[Tree, Caller, Reader], bytes]  # returns the reply's body
+Parts: TypeAlias = dict[int, tuple[Write, int]]  # by opcode, each with the opcode of its result
 
 
 def _check_path(path: bytes) -> None:
@@ -61,13 +63,13 @@ def _check_path(path: bytes) -> None:
         raise Refusal(Code.BAD_ARGUMENTS)
 
 
-def _parent_of(path: bytes) -> bytes:
+def parent_of(path: bytes) -> bytes:
     if b"/" not in path or b"\0" in path:
         raise Refusal(Code.BAD_ARGUMENTS)
     return t.split(path)[0]
 
 
-def _find(tree: Tree, path: bytes, needed: int, caller: Caller) -> bytes:
+def find(tree: Tree, path: bytes, needed: int, caller: Caller) -> bytes:
     if path not in tree.nodes:
         _check_path(path)
     return tree.find(path, needed, caller.identities)
@@ -88,7 +90,7 @@ def _check_quota(tree: Tree, caller: Caller, path: bytes, more_nodes: int, more_
         caller.quota_warning = f"a write is past {quota}" + hard * ", but the leader has enforce_quota off"
 
 
-def _read_packed_data(reader: Reader) -> bytes:
+def read_packed_data(reader: Reader) -> bytes:
     return pack_buffer(reader.nullable_buffer())
 
 
@@ -104,12 +106,23 @@ def _ttl(mode: int, ttl_ms: int, caller: Caller) -> int | None:
 
 
 def _create(tree: Tree, caller: Caller, reader: Reader, opcode: int) -> tuple[bytes, bytes]:
-    path, data, acl = reader.buffer(), _read_packed_data(reader), access.read_packed_acl(reader)
+    path, data, acl = reader.buffer(), read_packed_data(reader), access.read_packed_acl(reader)
     mode = reader.int32()
     lifetime = _ttl(mode, reader.int64() if opcode == Op.CREATE_TTL else -1, caller)
     if tree is _NO_TREE:
         raise Refusal(Code.RUNTIME_INCONSISTENCY)  # before the ACL, which may be much work
-    parent_path = _parent_of(path)
+    if opcode == Op.CREATE_CONTAINER:  # ZooKeeper goes by the opcode here, whatever the flags say
+        lifetime = t.CONTAINER
+    path, node = make_node(tree, caller, path, data, acl, mode, lifetime, False)
+    return pack_buffer(path), node[-STAT_BYTES:]
+
+
+def make_node(
+    tree: Tree, caller: Caller, path: bytes, data: bytes, acl: bytes, mode: int, lifetime: int | None,
+    lines_up: bool,
+) -> tuple[bytes, bytes]:  # fmt: skip
+    """Returns the path and the node."""
+    parent_path = parent_of(path)
     acl = access.resolve(acl, caller.identities, caller.rules)
     parent = tree.find(parent_path, t.CREATE, caller.identities)
     if mode in (CreateMode.SEQUENTIAL, CreateMode.EPHEMERAL_SEQUENTIAL, CreateMode.TTL_SEQUENTIAL):
@@ -128,13 +141,12 @@ def _create(tree: Tree, caller: Caller, reader: Reader, opcode: int) -> tuple[by
         _check_quota(tree, caller, path, 1, len(data) - 4)
     if len(path) > 2 * quotas.MAX_QUOTA_DEPTH and caller.rules >= 2 and quotas.is_too_deep(path):
         raise Refusal(Code.BAD_ARGUMENTS)
-    owner = 0
-    if opcode == Op.CREATE_CONTAINER:  # ZooKeeper goes by the opcode here, whatever the flags say
-        lifetime = t.CONTAINER
-    elif mode in (CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL):
-        owner = caller.session_id
+    is_ephemeral = lifetime is None and mode in (CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL)
+    owner = caller.session_id if is_ephemeral else 0
     node = tree.create(path, data, acl, owner, lifetime, caller.zxid, caller.time_ms)
-    return pack_buffer(path), node[-STAT_BYTES:]
+    if parent_path in tree.lines and not lines_up:
+        tree.drop_line(parent_path)  # others count on it: kazoo creates a lock's node only once
+    return path, node
 
 
 def create(tree: Tree, caller: Caller, reader: Reader) -> bytes:
@@ -157,7 +169,7 @@ def delete(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     path, version = reader.buffer(), reader.int32()
     if path in t.RESERVED:
         raise Refusal(Code.BAD_ARGUMENTS)
-    tree.find(_parent_of(path), t.DELETE, caller.identities)
+    tree.find(parent_of(path), t.DELETE, caller.identities)
     if path not in tree.nodes:
         raise Refusal(Code.NO_NODE)
     _check_version(version_of(tree.nodes[path]), version)
@@ -180,7 +192,7 @@ def set_data(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     path = request[start:data_start]
     node = tree.nodes.get(path)
     if node is None or path in tree.acls:
-        node = _find(tree, path, t.WRITE, caller)
+        node = find(tree, path, t.WRITE, caller)
     if tree.quotas:
         _check_quota(tree, caller, path, 0, data_end - data_start - 4 - data_length_of(node))
     version = _unpack_int(request, data_end)[0]
@@ -198,7 +210,7 @@ def set_acl(tree: Tree, caller: Caller, reader: Reader) -> bytes:
 
 def check(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     path, version = reader.buffer(), reader.int32()
-    _check_version(version_of(_find(tree, path, t.READ, caller)), version)
+    _check_version(version_of(find(tree, path, t.READ, caller)), version)
     return b""
 
 
@@ -209,10 +221,10 @@ def check_alone(tree: Tree, caller: Caller, reader: Reader) -> bytes:
 
 def sync(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     """Passing through the log is all it takes: that is a quorum round begun after it arrived."""
-    return _read_packed_data(reader)
+    return read_packed_data(reader)
 
 
-_PARTS: dict[int, tuple[Write, int]] = {  # with the opcode of the result
+PARTS: Parts = {
     Op.CREATE: (create, Op.CREATE),
     Op.CREATE2: (create2, Op.CREATE2),
     Op.CREATE_CONTAINER: (create_container, Op.CREATE2),
@@ -233,13 +245,13 @@ def _asks_for_container(reader: Reader) -> bool:
     return ahead.int32() == CreateMode.CONTAINER
 
 
-def _part(opcode: int, reader: Reader) -> tuple[Write, int]:
-    if opcode not in _PARTS:
+def _part(opcode: int, reader: Reader, parts: Parts) -> tuple[Write, int]:
+    if opcode not in parts:
         raise ProtocolError(f"opcode {opcode} cannot be part of a multi")
     # Inside a multi, ZooKeeper goes by the flags too.
     if opcode in (Op.CREATE, Op.CREATE2) and _asks_for_container(reader):
-        return _PARTS[Op.CREATE_CONTAINER]
-    return _PARTS[opcode]
+        return PARTS[Op.CREATE_CONTAINER]
+    return parts[opcode]
 
 
 def _drains(tree: Tree, size_before: int) -> bool:
@@ -247,6 +259,11 @@ def _drains(tree: Tree, size_before: int) -> bool:
 
 
 def multi(tree: Tree, caller: Caller, reader: Reader) -> bytes:
+    return b"".join(run_parts(tree, caller, reader, PARTS)[0]) + MULTI_END
+
+
+def run_parts(tree: Tree, caller: Caller, reader: Reader, parts: Parts) -> tuple[list[bytes], bool]:
+    """Each one's result, and whether they failed."""
     results: list[bytes] = []
     failed = keep = False
     size_before, first_past = tree.size, None
@@ -254,7 +271,7 @@ def multi(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     tree.begin(reader.end - reader.offset)
     try:
         while not (header := reader.unpack(MULTI_HEADER))[1]:
-            write, result_opcode = _part(header[0], reader)
+            write, result_opcode = _part(header[0], reader, parts)
             try:
                 # Each write reads its whole record first, so an empty tree serves to skip one.
                 result = write(_NO_TREE if failed else tree, caller, reader)
@@ -272,14 +289,17 @@ def multi(tree: Tree, caller: Caller, reader: Reader) -> bytes:
             results = [*map(failed_part, [Code.OK] * first_past + [Code.QUOTA_EXCEEDED] + later)]
         keep = not failed
     finally:
-        tree.end(keep=keep)
-    return b"".join(results) + MULTI_END
+        touched = tree.end(keep=keep)
+    if keep and tree.lines:
+        for path in touched:
+            tree.end_line(path, caller.zxid)
+    return results, failed
 
 
 _NO_TREE = Tree()
 
 WRITES: dict[int, Write] = {
-    **{opcode: write for opcode, (write, _) in _PARTS.items()},
+    **{opcode: write for opcode, (write, _) in PARTS.items()},
     Op.CHECK: check_alone,
     Op.SET_ACL: set_acl,
     Op.MULTI: multi,

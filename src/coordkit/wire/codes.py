@@ -40,6 +40,17 @@ class Op:
     BACKUP: Final = 1002  # empty request; reply: a buffer with the next chunk, empty after the last
     LEADER: Final = 1003  # for anyone; empty request; reply: the leader's id as a long
 
+    # coordkit's extensions, for recipes. A client sends them only where the member has offered them.
+    # Request: as a create, then a mark, and whether a new parent outlasts its last child's session.
+    # Reply: as a create2, then a Line unless the line is long and mixed. It also watches the new node.
+    LINE_UP: Final = 1004
+    GET_LINE: Final = 1005  # request: as a getChildren, then a child's name and a mark; reply: a Line
+    # Request: a multi, the tokens to forget, their count, and its own token, or zeros for none.
+    # Reply: as a multi's if it fails; otherwise a multi's end, and the last part's result if that is short.
+    COMMIT: Final = 1006
+    CHECK_UNCHANGED: Final = 1007  # in a commit: a path and its mzxid
+    ADD: Final = 1008  # in a commit: a path, an amount and a default; the result is the new data
+
 
 class Code:
     OK: Final = 0
@@ -118,6 +129,11 @@ class WatcherType:
 
 
 MAX_FRAME_BYTES: Final = 0xFFFFF  # ZooKeeper's default jute.maxbuffer
+
+TOKEN_BYTES: Final = 16
+# An event of type NONE with one of these as its path says that the offer of the extensions has changed.
+EXTENDED: Final = "extended"
+NOT_EXTENDED: Final = "not extended"
 
 # A client that appends this to its connect request understands a goodbye: an event of type NONE
 # and state DISCONNECTED, which promises that no unanswered request was or will be carried out.

@@ -54,6 +54,7 @@ class ConnectReply(NamedTuple):
     read_only: bool | None = False
     keeps_timeout: bool = False  # resuming a session here never shortens it; said to coordkit's client only
     silence_ms: int = 0  # with that: a member that works is never this silent on a request; 0 if unknown
+    extended: bool = False  # with that: the member offers coordkit's extensions
 
     @classmethod
     def too_many_sessions(cls, limit: int) -> Self:
@@ -72,7 +73,7 @@ class ConnectReply(NamedTuple):
         head = _REPLY.pack(0, self.timeout_ms, self.session_id)
         tail = _pack_flag(self.read_only)
         if self.keeps_timeout:
-            tail += _KEEPS_TIMEOUT + self.silence_ms.to_bytes(4)
+            tail += _KEEPS_TIMEOUT + self.silence_ms.to_bytes(4) + _pack_flag(self.extended)
         return pack_buffer(head + pack_buffer(self.password) + tail)
 
     @classmethod
@@ -83,5 +84,7 @@ class ConnectReply(NamedTuple):
         rest = reader.rest()
         if not rest.startswith(_KEEPS_TIMEOUT):
             return cls(timeout_ms, session_id, password, read_only)
-        silence_ms = int.from_bytes(rest[len(_KEEPS_TIMEOUT) :][:4])
-        return cls(timeout_ms, session_id, password, read_only, True, silence_ms)
+        rest = rest.removeprefix(_KEEPS_TIMEOUT)
+        return cls(
+            timeout_ms, session_id, password, read_only, True, int.from_bytes(rest[:4]), any(rest[4:5])
+        )

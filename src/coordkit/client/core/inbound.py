@@ -12,7 +12,7 @@ from coordkit.client.core.rewatch import Rewatcher
 from coordkit.client.core.session_lease import SessionLease
 from coordkit.errors import ProtocolError, ZookeeperError, error_for
 from coordkit.wire import decode_replies as replies
-from coordkit.wire.codes import Code, Event, KeeperState, Op, Xid
+from coordkit.wire.codes import EXTENDED, NOT_EXTENDED, Code, Event, KeeperState, Op, Xid
 from coordkit.wire.jute import REPLY_HEADER
 
 _header_at = REPLY_HEADER.unpack_from
@@ -112,7 +112,9 @@ class Inbound:
 
     def _register(self, call: Call[Any], code: int) -> None:
         assert call.path is not None and call.watcher is not None
-        if call.error is None:
+        if call.error is None and call.op == Op.LINE_UP:
+            self._watches.add(kinds.DATA, call.value[0], call.watcher)
+        elif call.error is None:
             on_data = call.op in (Op.GET_DATA, Op.EXISTS)
             self._watches.add(
                 kinds.EXIST if code else kinds.DATA if on_data else kinds.CHILD, call.path, call.watcher
@@ -123,7 +125,9 @@ class Inbound:
             kind, keeper_state, server_path = replies.event(data, start, end)
             if kind == Event.NONE and keeper_state == KeeperState.DISCONNECTED:
                 raise ConnectionEnded("the member said goodbye", nothing_happened=True)
-            if (path := self._requests.client_path(server_path)) is not None:
+            if kind == Event.NONE and server_path in (EXTENDED, NOT_EXTENDED):
+                self._requests.extended = server_path == EXTENDED
+            elif (path := self._requests.client_path(server_path)) is not None:
                 for notice in self._watches.trigger(kind, path, state):
                     self._emit(notice)
         elif xid == Xid.AUTH and self._pipeline.sent_auth:

@@ -6,21 +6,21 @@ from math import ceil
 from typing import Any, Protocol, TypeVar
 
 from coordkit.base.model import ACL, OPEN_ACL_UNSAFE, Id, Stat, path_problem
+from coordkit.client.core import guards
 from coordkit.client.core.calls import Call, Watcher
 from coordkit.client.core.receipts import may_name_a_receipt, without_receipts
 from coordkit.client.core.watches import CHILD, DATA, PERSISTENT, RECURSIVE, ClientWatches
 from coordkit.errors import (
     BadArgumentsError,
     DataTooLargeError,
-    LockLostError,
     ProtocolError,
-    ZookeeperError,
     error_for,
 )
 from coordkit.wire import decode_replies as replies
 from coordkit.wire import encode_requests as bodies
-from coordkit.wire.codes import MAX_FRAME_BYTES, Code, CreateMode, Op
-from coordkit.wire.jute import INT, pack_acl, pack_text
+from coordkit.wire.codes import MAX_FRAME_BYTES, TOKEN_BYTES, Code, CreateMode, Op
+from coordkit.wire.jute import INT, LONG, MULTI_END, Reader, pack_acl, pack_text
+from coordkit.wire.line import Line, read_line
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ _REMEMBERED_PATHS = 4096
 _LONGEST_REMEMBERED_PATH = 256
 _MOST_ANCESTOR_BYTES = 32 << 20
 _HEADER_BYTES = 8
+_FORGOTTEN_A_COMMIT = 8
 _CREATES = (Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
 _VERBS: dict[int, str] = {Op.DELETE: "delete", Op.SET_DATA: "set_data", Op.CHECK: "check"}
 _RESULT_TYPES: dict[int, type] = {Op.DELETE: bool, Op.SET_DATA: Stat, Op.CHECK: bool}
@@ -92,6 +93,25 @@ def _visible_names_and_stat(data: bytes, start: int, end: int) -> tuple[list[str
     return without_receipts(names) if may_name_a_receipt(data, start, end) else names, stat
 
 
+def _each_result(parts: Sequence[Call[Any]], data: bytes, start: int, end: int) -> list[Any]:
+    if len(results := replies.multi(data, start, end)) != len(parts):
+        raise ProtocolError(f"a multi of {len(parts)} parts got {len(results)} results")
+    return results
+
+
+def _results(parts: Sequence[Call[Any]], data: bytes, start: int, end: int) -> list[Any]:
+    """Raises the error of the part that was refused."""
+    for index, result in enumerate(results := _each_result(parts, data, start, end)):
+        if type(result) is replies.FailedOp and result.code != Code.OK:
+            error = error_for(result.code, parts[index].path)
+            error.operation = index
+            if len(parts) > 1:
+                verb = _VERBS.get(parts[index].op, "create")
+                error.detail += f" (operation {index + 1} of {len(parts)}, {verb}; nothing was changed)"
+            raise error
+    return results
+
+
 class Requests:
     def __init__(
         self,
@@ -104,6 +124,8 @@ class Requests:
         self._watches = watches
         self._default_acl = pack_acl(default_acl)
         self.max_request_bytes = max_request_bytes
+        self.extended = False  # whether the member offers coordkit's extensions
+        self.settled: list[bytes] = []  # the tokens of commits that will never be sent again
         self._known: dict[str, tuple[str, bytes]] = {}
 
     def server_path(self, path: str) -> str:
@@ -206,6 +228,13 @@ class Requests:
         """Only for use in a multi."""
         return self.on_path(Op.CHECK, path, INT.pack(_checked_version(path, version)), replies.nothing, True)
 
+    def check_unchanged(self, path: str, stat: Stat) -> Call[None]:
+        """Only for use in a commit, as is `add`."""
+        return self.on_path(Op.CHECK_UNCHANGED, path, LONG.pack(stat.mzxid), replies.nothing, True)
+
+    def add(self, path: str, amount: int, default: int) -> Call[None]:
+        return self.on_path(Op.ADD, path, LONG.pack(amount) + LONG.pack(default), replies.nothing, True)
+
     def set_acls(self, path: str, acls: Sequence[ACL], version: int = -1) -> Call[Stat]:
         tail = pack_acl(acls) + INT.pack(_checked_version(path, version))
         return self.on_path(Op.SET_ACL, path, tail, replies.stat, True)
@@ -241,10 +270,23 @@ class Requests:
         body = bodies.create(pack_text(full), _checked_data(path, value), packed_acl, mode, ttl_ms)
         return Call(op, self._fitted(path, body), self._read_path, path, True)
 
-    def with_stat(self, create: Call[str]) -> Call[tuple[str, Stat]]:
-        """The same create, answered with the new node's Stat as well."""
+    def with_stat(self, create: Call[str]) -> Call[Any]:
+        """The same create, answered with the path and the Stat. With a guard, ZooKeeper gives no Stat."""
         op = Op.CREATE2 if create.op == Op.CREATE else create.op
-        return Call(op, create.body, self._read_path_and_stat, create.path, True)
+        return Call(op, create.body, self._read_created, create.path, True)
+
+    def line_up(
+        self, prefix: str, data: bytes, mark: str, outlasts_sessions: bool, watcher: Watcher
+    ) -> Call[Any]:
+        """Answered with the new node's path and Stat, and then the Line if that is quick to tell."""
+        body = self.create(prefix, data, ephemeral=True, sequence=True).body + pack_text(mark)
+        body = self._fitted(prefix, body + bytes([outlasts_sessions]))
+        return Call(Op.LINE_UP, body, self._read_created, prefix, True, watcher)
+
+    def get_line(self, parent: str, name: str, mark: str, watcher: Watcher | None) -> Call[Line[str]]:
+        call = self.read(Op.GET_LINE, parent, lambda *span: read_line(Reader(*span)), watcher)
+        call.body += pack_text(name) + pack_text(mark)
+        return call
 
     def create_ancestors(self, path: str, acl: Sequence[ACL] | None = None) -> list[Call[str]]:
         """Creates for `path` and all its ancestors, top first."""
@@ -262,9 +304,10 @@ class Requests:
     def _read_path(self, data: bytes, start: int, end: int) -> str:
         return self._inside(replies.text(data, start, end))
 
-    def _read_path_and_stat(self, data: bytes, start: int, end: int) -> tuple[str, Stat]:
-        path, stat = replies.text_and_stat(data, start, end)
-        return self._inside(path), stat
+    def _read_created(self, data: bytes, start: int, end: int) -> tuple[str, Stat | None, Line[str] | None]:
+        reader = Reader(data, start, end)
+        path, stat = self._inside(reader.text()), None if reader.exhausted else reader.stat()
+        return path, stat, None if reader.exhausted else read_line(reader)
 
     def _inside(self, path: str) -> str:
         if (inside := self.client_path(path)) is None:
@@ -273,61 +316,55 @@ class Requests:
 
     def multi(self, parts: Sequence[Call[Any]], guard: Guard | None = None) -> Call[list[Any]]:
         """All of `parts` or none. The call fails with the error of the part that was refused."""
-        packed = [(part.op, part.body) for part in parts]
-        if guard is not None:
-            guard.check()
-            packed.insert(0, (Op.CHECK, pack_text(guard._server_path) + INT.pack(-1)))
-        skipped = len(packed) - len(parts)
 
         def decode(data: bytes, start: int, end: int) -> list[Any]:
-            results = replies.multi(data, start, end)
-            if len(results) != len(packed):
-                raise ProtocolError(f"a multi of {len(packed)} parts got {len(results)} results")
-            for index, result in enumerate(results, -skipped):
-                if type(result) is replies.FailedOp and result.code != Code.OK:
-                    raise self._refusal(parts, index, result.code, guard)
-            return [self._part(part, result) for part, result in zip(parts, results[skipped:], strict=True)]
+            return list(map(self._part, parts, _results(parts, data, start, end)))
 
+        return self.guarded(self._transaction(Op.MULTI, parts, b"", decode), guard)
+
+    def commit(self, parts: Sequence[Call[Any]], token: bytes = bytes(TOKEN_BYTES)) -> Call[bytes]:
+        """A multi that succeeds once for each token. Gives the last part's result, if that is short."""
+
+        def decode(data: bytes, start: int, end: int) -> bytes:
+            if not data.startswith(MULTI_END, start):
+                _results(parts, data, start, end)
+                raise ProtocolError("a commit neither succeeded nor failed")
+            return data[start + len(MULTI_END) : end]
+
+        forgotten = self.settled[-_FORGOTTEN_A_COMMIT:]
+        del self.settled[-_FORGOTTEN_A_COMMIT:]
+        tail = b"".join(forgotten) + INT.pack(len(forgotten)) + token
+        return self._transaction(Op.COMMIT, parts, tail, decode)
+
+    def _transaction(
+        self, op: int, parts: Sequence[Call[Any]], tail: bytes, decode: Callable[[bytes, int, int], T]
+    ) -> Call[T]:
         path = parts[-1].path if parts else None
-        return Call(Op.MULTI, self._fitted(path, bodies.multi(packed)), decode, path, True)
+        body = bodies.multi([(part.op, part.body) for part in parts]) + tail
+        return Call(op, self._fitted(path, body), decode, path, True)
 
     def _part(self, part: Call[Any], result: Any) -> Any:
         if type(result) is not _RESULT_TYPES.get(part.op, str):
             raise ProtocolError("a multi has a result of the wrong type")
         return self._inside(str(result)) if part.op in _CREATES else result
 
-    def _refusal(
-        self, parts: Sequence[Call[Any]], index: int, code: int, guard: Guard | None
-    ) -> ZookeeperError:
-        if guard is not None and index < 0:
-            path = self.client_path(guard._server_path)
-            if code in (Code.NO_NODE, Code.SESSION_EXPIRED):
-                return LockLostError(path, "the guard's node is gone, so the write was refused")
-            return error_for(code, path)
-        error = error_for(code, parts[index].path)
-        error.operation = index
-        if len(parts) > 1:
-            verb = _VERBS.get(parts[index].op, "create")
-            error.detail += f" (operation {index + 1} of {len(parts)}, {verb}; nothing was changed)"
-        return error
-
     def guarded(self, call: Call[T], guard: Guard | None) -> Call[T]:
         """The same write, carried out only while the guard's node exists."""
-        if guard is None:
-            return call
-        multi = self.multi([call], guard)
-        decode = multi.decode
-        guarded: Call[T] = Call(Op.MULTI, multi.body, lambda *span: decode(*span)[0], call.path, True)
-        guarded.repeatable = call.repeatable
-        return guarded
+        if guard is not None:
+            guard.check()
+            self.add_guard(call, guard._server_path)
+        return call
+
+    def add_guard(self, call: Call[Any], server_path: str) -> None:
+        if checked := guards.with_check(call, server_path, self.client_path(server_path), self.extended):
+            op, body, decode = checked
+            call.op, call.body, call.decode = op, self._fitted(call.path, body), decode
 
     def multi_read(self, parts: Sequence[Call[Any]]) -> Call[list[Any]]:
         """Reads of one state of the tree. A part that fails has its error in its place."""
 
         def decode(data: bytes, start: int, end: int) -> list[Any]:
-            results = replies.multi(data, start, end)
-            if len(results) != len(parts):
-                raise ProtocolError(f"a multi of {len(parts)} parts got {len(results)} results")
+            results = _each_result(parts, data, start, end)
             for index, (part, result) in enumerate(zip(parts, results, strict=True)):
                 if type(result) is replies.FailedOp:
                     results[index] = error_for(result.code, part.path)

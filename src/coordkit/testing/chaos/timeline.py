@@ -19,6 +19,7 @@ _NAMES = {code: name.lower() for name, code in vars(Op).items() if name.isupper(
     Op.GET_CHILDREN2: "get_children",
     Op.CREATE2: "create",
     Op.MULTI: "transaction",
+    Op.COMMIT: "transaction",
 }
 _UNIQUE = re.compile(r"([0-9a-f]{4})[0-9a-f]{28}")
 
@@ -33,7 +34,7 @@ def is_housekeeping(request: Request) -> bool:
 def describe_request(request: Request) -> str:
     """Its name and path. A transaction has those of its first part."""
     name, body = _NAMES.get(request.opcode, str(request.opcode)), request.body
-    if request.opcode in (Op.MULTI, Op.MULTI_READ) and len(body) > MULTI_HEADER.size:
+    if request.opcode in (Op.MULTI, Op.MULTI_READ, Op.COMMIT) and len(body) > MULTI_HEADER.size:
         first = Request(0, MULTI_HEADER.unpack_from(body)[0], body[MULTI_HEADER.size :])
         return f"{name} ({describe_request(first)}, ...)"
     path = body[4 : 4 + INT.unpack_from(body)[0]].decode(errors="replace") if len(body) > 4 else ""

@@ -47,6 +47,7 @@ class _Record(BytesIO):
 
 class _Command(NamedTuple):
     time_ms: int
+    rules: int
     max_path_depth: int
     kind: int
     session: int
@@ -57,7 +58,7 @@ class _Command(NamedTuple):
 
 def _commands(payload: bytes) -> Iterator[_Command]:
     entry = _Record(payload)
-    time_ms, _rules = entry.fields(commands.PREAMBLE.format)
+    time_ms, minus_rules = entry.fields(commands.PREAMBLE.format)
     *limits, in_sync_count = entry.fields(commands.LIMITS.format)
     depth = commands.Limits(*limits).path_depth  # no run comes near the other limits
     entry.read(4 * in_sync_count)
@@ -65,7 +66,7 @@ def _commands(payload: bytes) -> Iterator[_Command]:
         end = entry.fields(commands.SUBMISSION.format)[1] + entry.tell()
         while entry.tell() < end:
             kind, session, stamp, number, size = entry.fields(commands.COMMAND.format)
-            yield _Command(time_ms, depth, kind, session, stamp, number, entry.read(size))
+            yield _Command(time_ms, -minus_rules, depth, kind, session, stamp, number, entry.read(size))
 
 
 @attrs.frozen(kw_only=True)
@@ -74,6 +75,8 @@ class _Node:
     allowed: int = int(Permissions.ALL)  # to anyone
     owner: int = 0
     is_container: bool = False
+    is_line: bool = False  # it goes with its last child
+    outlasts_sessions: bool = False  # but not if that went with its session
     ttl_ms: int = 0
     czxid: int = 0
     mzxid: int = 0
@@ -100,6 +103,7 @@ class _Session:
     connected_at: int  # a zxid, as is the next
     last_active: int
     ending: bool = False
+    committed: set[bytes] = attrs.Factory(set)  # tokens
 
 
 def _parent(path: bytes) -> bytes:
@@ -111,7 +115,7 @@ class TreeModel:
         self._reached = reached
         self._nodes = {b"/": _Node(cversion=-1, children=1)}
         self._sessions: dict[int, _Session] = {}
-        self._zxid = self._time_ms = self._session = self._max_path_depth = 0
+        self._zxid = self._time_ms = self._session = self._max_path_depth = self._rules = 0
         self._may_use_ttl = False
 
     def check(self, nodes: Mapping[bytes, bytes], sessions: Mapping[int, object]) -> None:
@@ -136,7 +140,7 @@ class TreeModel:
         self._zxid = previous_zxid
         for command in _commands(payload) if payload else ():
             self._time_ms, self._session = command.time_ms, command.session
-            self._max_path_depth = command.max_path_depth
+            self._max_path_depth, self._rules = command.max_path_depth, command.rules
             if command.kind == commands.CommandKind.WRITES:
                 self._apply_writes(command)
                 continue
@@ -177,6 +181,7 @@ class TreeModel:
         del self._sessions[self._session]
         for path in self._owned():
             self._remove(path)
+            self._end_line(_parent(path), with_session=True)
 
     def _continue_ending(self, command: _Command) -> None:
         if self._session in self._sessions and not self._lives(self._session):
@@ -184,6 +189,7 @@ class TreeModel:
             for path in [body.buffer() for _ in range(command.number)]:
                 if path in self._owned():
                     self._remove(path)
+                    self._end_line(_parent(path), with_session=True)
             if not self._owned():
                 del self._sessions[self._session]
 
@@ -211,21 +217,53 @@ class TreeModel:
         elif opcode not in _LEAVE_THE_TREE_ALONE:
             before = self._nodes.copy()
             try:
-                if opcode != Op.MULTI:
+                _require(self._rules >= 3 or opcode not in (Op.LINE_UP, Op.COMMIT))
+                if opcode == Op.COMMIT:
+                    self._commit(request)
+                elif opcode == Op.MULTI:
+                    self._multi(request)
+                else:
                     self._write(opcode, request)
-                while opcode == Op.MULTI and not (header := request.fields(">i?i"))[1]:
-                    self._write(header[0], request)
             except _Refused:
                 self._nodes = before
+            for path in [path for path, node in self._nodes.items() if node.pzxid == self._zxid]:
+                self._end_line(path, with_session=False)
+
+    def _multi(self, request: _Record) -> None:
+        while not (header := request.fields(">i?i"))[1]:
+            self._write(header[0], request)
+
+    def _commit(self, request: _Record) -> None:
+        """A client never repeats one that it has asked to forget, so the model forgets none."""
+        token, committed = request.getvalue()[-16:], self._sessions[self._session].committed
+        if token in committed:
+            self._reached["commit repeated"] += 1
+        else:
+            self._multi(request)
+            committed.add(token)
+
+    def _end_line(self, path: bytes, with_session: bool) -> None:
+        node = self._nodes.get(path)
+        if node and node.is_line and not node.children and not (with_session and node.outlasts_sessions):
+            self._reached["line removed"] += 1
+            self._remove(path)
+            self._end_line(_parent(path), with_session)
 
     def _write(self, opcode: int, request: _Record) -> None:
         path = request.buffer()
         if opcode in _CREATES:
             self._create(opcode, path, request)
+            self._change(_parent(path), is_line=False)
+        elif opcode == Op.LINE_UP:
+            self._line_up(path, request)
+        elif opcode == Op.CHECK_UNCHANGED:
+            _require(self._find(path, Permissions.READ).mzxid == request.number(">q"))
+        elif opcode == Op.ADD:
+            amount, default = request.fields(">qq")
+            old = self._find(path, Permissions.READ | Permissions.WRITE).data
+            self._set(path, str(int(old or default) + amount).encode(), -1)
         elif opcode == Op.SET_DATA:
-            data = request.buffer()
-            version = self._find(path, Permissions.WRITE, request.number()).version
-            self._change(path, data=data, version=version + 1, mzxid=self._zxid, mtime=self._time_ms)
+            self._set(path, request.buffer(), request.number())
         elif opcode == Op.DELETE:
             self._find(_parent(path), Permissions.DELETE)
             _require(not self._find(path, 0, request.number()).children)
@@ -235,18 +273,37 @@ class TreeModel:
         else:
             raise NotImplementedError(f"the model does not know opcode {opcode}")
 
+    def _set(self, path: bytes, data: bytes, expected: int) -> None:
+        version = self._find(path, Permissions.WRITE, expected).version + 1
+        self._change(path, data=data, version=version, mzxid=self._zxid, mtime=self._time_ms, is_line=False)
+
+    def _line_up(self, prefix: bytes, request: _Record) -> None:
+        parent, start = _parent(prefix), request.tell()
+        request.buffer()
+        acl_and_rest = request.read()
+        for end in [end for end in range(1, len(parent) + 1) if prefix[end : end + 1] == b"/"]:
+            if (path := prefix[:end]) not in self._nodes:
+                self._create(Op.CREATE, path, _Record(bytes(4) + acl_and_rest), persistent=True)
+                if path == parent:
+                    self._change(path, is_line=True, outlasts_sessions=bool(acl_and_rest[-1]))
+                else:
+                    self._change(_parent(path), is_line=False)
+        self._find(parent, Permissions.READ | Permissions.DELETE)
+        request.seek(start)
+        self._create(Op.CREATE, prefix, request)
+
     def _find(self, path: bytes, needed: int, version: int = -1) -> _Node:
         _require(path in self._nodes)
         node = self._nodes[path]
         _require(node.allowed & needed == needed and version in (-1, node.version))
         return node
 
-    def _create(self, opcode: int, path: bytes, request: _Record) -> None:
+    def _create(self, opcode: int, path: bytes, request: _Record, persistent: bool = False) -> None:
         data = request.buffer()
         [(allowed, _, _)] = [
             (request.number(), request.buffer(), request.buffer()) for _ in range(request.number())
         ]
-        mode = request.number()
+        mode = CreateMode.PERSISTENT if persistent else request.number()
         ttl_ms = request.number(">q") if opcode == Op.CREATE_TTL else 0
         parent = self._find(_parent(path), Permissions.CREATE)
         if mode in _SEQUENTIAL:

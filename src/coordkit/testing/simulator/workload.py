@@ -14,6 +14,7 @@ from coordkit.testing.linearizability import Action, Operation, Outcome, Tenure,
 from coordkit.testing.simulator.checker import LOCK
 from coordkit.testing.simulator.client import SimClient
 from coordkit.testing.simulator.plan import LARGE_VALUE_BYTES, Plan
+from coordkit.wire.codes import TOKEN_BYTES
 
 REGISTERS = ("/a", "/b")
 
@@ -172,6 +173,37 @@ class User:
             for call in chosen:
                 self.client.submit(call)
 
+    def _line_up(self) -> None:
+        """Lines come and go with their sessions, and now and then something makes one stay."""
+        requests, rng = self._requests, self._rng
+        line = rng.choice(("/lines/a", "/lines/a/b", f"/lines/{next(self._workload.numbers)}"))
+        self.client.submit(requests.line_up(f"{line}/place-", b"", "place-", rng.random() < 0.3, id))
+        others: list[Call[Any]] = [
+            requests.check(f"{line}/place-0000000000"),
+            requests.set(line, b"kept"),
+            requests.create(f"{line}/other"),
+            requests.delete(f"{line}/other"),
+            requests.delete(line),
+        ]
+        chosen = rng.choices(others, (4, 1, 1, 1, 1), k=rng.randint(1, 2))
+        self.client.submit(requests.multi(chosen) if len(chosen) > 1 else chosen[0])
+
+    def _count(self) -> None:
+        requests = self._requests
+
+        def add(look: Call[Stat | None]) -> None:
+            if look.error is None and self.active and self._workload.running:
+                parts: list[Call[Any]] = [requests.add("/count", 1, 0)]
+                if look.value is None:
+                    parts.insert(0, requests.create("/count"))
+                elif self._rng.random() < 0.5:
+                    parts.insert(0, requests.check_unchanged("/count", look.value))
+                token = next(self._workload.numbers).to_bytes(TOKEN_BYTES)
+                for _ in range(self._rng.randint(1, 2)):
+                    self.client.submit(requests.commit(parts, token).repeating())
+
+        self.client.submit(requests.exists("/count"), add)
+
     # A lock
 
     def _use_lock(self) -> None:
@@ -222,6 +254,8 @@ class User:
         (partial(read, watch=True), 3),
         (_create_ephemeral, 1),
         (_churn, 2),
+        (_line_up, 1),
+        (_count, 1),
         (_use_lock, 2),
         (_make_way, 0.4),
     )
