@@ -1,10 +1,12 @@
 import random
-from datetime import datetime
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
+import pytz
 
 from coordkit import ConfigurationError
-from coordkit.recipes.cron import Cron
+from coordkit.recipes.cron import Cron, Every
 from coordkit.recipes.schedule import Timetable
 
 
@@ -71,6 +73,16 @@ def test_the_rules_for_missed_firings(missed, now, due):
         ("61 0 3 * * *", "UTC", "Bad second"),
         ("0 0 30 2 *", "UTC", "day-of-month"),
         ("0 0 */31 2 1#5", "UTC", "never fires"),
+        ("*/90 * * * *", "UTC", "minute has 60 values.*every="),
+        ("0 */48 * * *", "UTC", "hour has 24 values"),
+        ("0 0 1/45 * *", "UTC", "day-of-month has 31 values"),
+        ("*/90 * * * * *", "UTC", "second has 60 values"),
+        ("0 22-4/2 * * *", "UTC", "wraps around"),
+        ("0 0 12 ? * 2", "UTC", "use names"),
+        ("0 12 * * ? *", "UTC", "cannot be the month.*first is seconds"),
+        ("0 0 12 * * ? 2030", "UTC", "no year"),
+        ("CRON_TZ=Europe/Berlin 0 3 * * *", "UTC", "timezone="),
+        ("@every 90s", "UTC", "every="),
         ("0 3 * * *", "Mars/Olympus", "time zone"),
         ("0 3 * * *", "Europe", "time zone"),
         ("0 3 * * *", None, "time zone"),
@@ -79,3 +91,69 @@ def test_the_rules_for_missed_firings(missed, now, due):
 def test_mistakes_are_named(expression, zone, message):
     with pytest.raises(ConfigurationError, match=message):
         Cron(expression, zone)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "plain"),
+    [
+        ("0 9 * * SAT-SUN", "0 9 * * 0,6"),
+        ("0 9 * * mon-sun", "0 9 * * *"),
+        ("0 9 * * 1-0/2", "0 9 * * 1,3,5,7"),
+        ("0 9 * * 7-2", "0 9 * * 0,1,2"),
+        ("0 9 * * FRI-MON", "0 9 * * 5,6,0,1"),
+        ("0 22-1 1 NOV-FEB *", "0 22,23,0,1 1 11,12,1,2 *"),
+        ("0 0 12 * * ?", "0 12 * * *"),
+        ("0 0 12 ? * MON#2", "0 12 * * 1#2"),
+        ("*/60 */24 * * *", "0 0 * * *"),
+    ],
+)
+def test_other_spellings(spelling, plain):
+    start = at("2027-01-01T00:00Z")
+    assert firings(Cron(spelling, "UTC"), start, 20) == firings(Cron(plain, "UTC"), start, 20)
+
+
+def by_the_minute(hours, minutes, is_fixed, zone, start, end):
+    """What a daemon does that looks at the wall clock once a minute."""
+
+    def reading(moment):
+        return datetime.fromtimestamp(moment, zone).replace(tzinfo=None)
+
+    highest = reading(start)
+    for moment in range(start + 60, end, 60):
+        now, minute = reading(moment), timedelta(minutes=1)
+        new = [highest + minute * n for n in range(1, (now - highest) // minute + 1)]
+        if any(each.hour in hours and each.minute in minutes for each in (new if is_fixed else [now])):
+            yield moment
+        highest = max(highest, now)
+
+
+@pytest.mark.parametrize("library", [ZoneInfo, pytz.timezone])
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("Europe/Berlin", "2027-03-27"),
+        ("Europe/Berlin", "2027-10-30"),
+        ("Pacific/Chatham", "2027-04-03"),
+        ("Pacific/Chatham", "2027-09-25"),
+        ("Australia/Lord_Howe", "2027-04-03"),
+        ("Africa/Cairo", "2024-04-25"),  # it skips midnight
+        ("Pacific/Apia", "2011-12-29"),  # it skips a day
+    ],
+)
+def test_changes_of_offset_against_a_daemon(library, zone, day):
+    start = at(f"{day}T00:00Z")
+    for expression, hours, minutes in [
+        ("*/20 0,2,3 * * *", {0, 2, 3}, {0, 20, 40}),
+        ("0,50 0-3 * * *", {0, 1, 2, 3}, {0, 50}),
+    ]:
+        expected = [
+            *by_the_minute(hours, minutes, expression[0] != "*", ZoneInfo(zone), start, start + 130_000)
+        ]
+        assert firings(Cron(expression, library(zone)), start, len(expected)) == expected != []
+
+
+def test_an_interval():
+    assert firings(Every(timedelta(seconds=90), "UTC"), 100, 2) == [180, 270]
+    for wrong in (0, 1.5, "90", float("nan")):
+        with pytest.raises(ConfigurationError, match="whole number of seconds"):
+            Every(wrong, "UTC")
