@@ -5,7 +5,7 @@ import os
 import random
 import ssl
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypedDict, Unpack
 
 from coordkit.base.model import ACL, OPEN_ACL_UNSAFE
@@ -19,7 +19,7 @@ from coordkit.client.link import Dialer, TcpDialer
 from coordkit.client.peer_port import peer_port_dialer
 from coordkit.client.runtime import Callers, current_loop
 from coordkit.client.sasl import SaslOptions, exchanges
-from coordkit.client.session import Flag, Session
+from coordkit.client.session import Flag, Session, log
 from coordkit.errors import AuthFailedError, ConfigurationError, ConnectionLoss
 from coordkit.wire.codes import MAX_FRAME_BYTES
 
@@ -33,7 +33,7 @@ class ClientOptions(TypedDict, total=False):
     """The keyword arguments of `connect`. docs/client.md describes them."""
 
     timeout: float
-    """The session timeout to ask for, in seconds. The default is 10."""
+    """The session timeout to ask for, in seconds. The default is 10, except with `attach`."""
     connect_timeout: float | None
     """Seconds to wait for the first connection: by default `timeout`. 0 does not wait."""
     finish_timeout: float
@@ -101,6 +101,23 @@ def _machine(hosts: str | Sequence[str], options: ClientOptions) -> ClientMachin
     )
 
 
+def _timeout_reporter(machine: ClientMachine) -> Callable[[State], None]:
+    asked = shortest = machine.timeout
+
+    def report(_: State) -> None:
+        nonlocal shortest
+        if machine.timeout < shortest - 0.001:  # it travels in milliseconds
+            shortest = machine.timeout
+            log.warning(
+                "the session timeout is %g s, not the %g s asked for: that is the most that %s allows",
+                shortest,
+                asked,
+                machine.address,
+            )
+
+    return report
+
+
 @contextlib.asynccontextmanager
 async def open_session(
     hosts: str | Sequence[str],
@@ -114,6 +131,7 @@ async def open_session(
         callers, callbacks = threads or (loop, on_tasks)
         session: Session = Session(_machine(hosts, options), loop, callers, callbacks.tell)
         session.finish_timeout = options.get("finish_timeout", DEFAULT_FINISH_TIMEOUT)
+        session.observers[_timeout_reporter(session.machine)] = None
         driver = SessionDriver(session, default_dialer(**options))
 
         async def close() -> None:

@@ -154,7 +154,7 @@ class SessionDriver:
             if step := self._sasl_step:
                 self._sasl_step = None
                 self._tasks.start_soon(self._take_sasl_step, step)
-            if stalled:
+            if stalled and not machine.lasting:
                 log.warning(STALLED, late, machine.timeout)
             with session.clock.move_on_at(due):
                 await self._alarm.wait()

@@ -56,8 +56,9 @@ class SessionView:
 
     @property
     def session_timeout(self) -> float:
-        """In seconds, as the server granted it."""
-        return self._session.machine.timeout
+        """In seconds, as the server granted it. Infinite for a session that lasts as long as its process."""
+        machine = self._session.machine
+        return float("inf") if machine.lasting else machine.timeout
 
     @property
     def address(self) -> Address | None:

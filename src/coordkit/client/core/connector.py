@@ -34,9 +34,11 @@ from coordkit.wire.codes import MAX_FRAME_BYTES, Op
 from coordkit.wire.framing import Inbox
 from coordkit.wire.handshake import PASSWORD_BYTES, ConnectReply, ConnectRequest
 from coordkit.wire.jute import INT, REQUEST_HEADER, pack_text
+from coordkit.wire.lasting import LASTING_TIMEOUT_MS
 
 Effect = Call[Any] | Notice | Lapse | State | Dial | HangUp | SaslStep
 
+PROMISE_BROKEN = "the directory no longer keeps its session"
 MAX_REPLY_BYTES = 256 << 20
 _MAX_GREETING_BYTES = 1024
 _NO_PASSWORD = bytes(PASSWORD_BYTES)
@@ -76,6 +78,10 @@ class Connector:
         self.host = self.rotation.hosts[0]  # the one dialled last
         self.timeout = timeout  # the server's figure, once there is one
         self.session_id, self.password = client_id or (0, _NO_PASSWORD)
+        self.asks_to_last = False  # whether a new session should last as long as this process
+        self.lasting = False  # whether this one does; then `timeout` only paces calls and pings
+        self.still_lasts: Callable[[], bool] = lambda: False  # whether the member's promise of that stands
+        self.session_closed = False  # the member has answered the request to close it
         self._timeouts_in_a_row = 0  # of attempts to connect; a host that refuses does not end the row
         self._failures: dict[Host, str] = {}  # since the last connection that opened
         self._effects: list[Effect] = []
@@ -169,7 +175,8 @@ class Connector:
         zxid = 0 if self._hid_zxid else self.last_zxid
         self._on_trial = self._needs_trial(now)
         session = (0, _NO_PASSWORD) if self._on_trial else (self.session_id, self.password)
-        timeout_ms = round(self._session_timeout.to_ask * 1000)
+        asks_to_last = self.asks_to_last and not self.session_id
+        timeout_ms = LASTING_TIMEOUT_MS if asks_to_last else round(self._session_timeout.to_ask * 1000)
         request = ConnectRequest(zxid, timeout_ms, *session, self._allow_read_only, True)
         self.phase = ConnectionPhase.GREETING
         self._inbox = Inbox(_MAX_GREETING_BYTES)
@@ -223,9 +230,15 @@ class Connector:
             self.state = state
             self._effects.append(state)
 
+    def _drop_if_promise_broken(self, now: float) -> None:
+        if self.lasting and self.phase is not ConnectionPhase.CLOSED and not self.still_lasts():
+            self._lapse_all(PROMISE_BROKEN)
+            self.connection_lost(now, PROMISE_BROKEN)
+            self._expire()
+
     def _expire(self) -> None:
         self.session_id, self.password = 0, _NO_PASSWORD
-        self._session_was_open = False
+        self._session_was_open = self.lasting = False
         self._session_timeout.forget_session()
         self._expired_at_zxid, self.last_zxid = self.last_zxid or self._expired_at_zxid, 0
         self.lease.until = -inf
@@ -255,8 +268,10 @@ class Connector:
             if self.session_id not in (0, reply.session_id) or not reply.session_id:
                 raise ProtocolError("the member answered for another session")
             self.session_id, self.password = reply.session_id, reply.password
-        self.timeout = self._session_timeout.granted(reply)
-        self.lease.connected(self._greeted_at, self.timeout)
+        granted = self._session_timeout.granted(reply)
+        self.lasting = self._session_timeout.lasting
+        self.timeout = self._session_timeout.configured if self.lasting else granted
+        self.lease.connected(self._greeted_at, granted)
         self._member_read_only = bool(reply.read_only)
         self._promised_silence = reply.silence_ms / 1000 or inf
         if self._sasl is None:

@@ -17,7 +17,6 @@ from coordkit.base.sasl.exchange import SaslError
 from coordkit.client.core.calls import Call, Hold, Lapse
 from coordkit.client.core.connector import ConnectionPhase, Connector, Effect
 from coordkit.client.core.inbound import ConnectionEnded, SessionClosed
-from coordkit.client.core.session_lease import CONFIRM_EVERY
 from coordkit.errors import (
     ConnectionClosedError,
     ConnectionLoss,
@@ -75,7 +74,8 @@ class ClientMachine(Connector):
 
     def vouches_for(self, hold: Hold, now: float) -> bool:
         """Right even when `tick` is overdue. Once false it stays false."""
-        return now < min(self.lease.until, hold.until) and hold in self._holds
+        in_time = now < min(self.lease.until, hold.until) and hold in self._holds
+        return in_time and (not self.lasting or self.still_lasts())
 
     def close(self, now: float) -> None:
         """End the session after the calls already made. The state becomes CLOSED, if need be by `abort`."""
@@ -134,7 +134,7 @@ class ClientMachine(Connector):
 
     @property
     def confirmation_due(self) -> float:
-        return self.lease.asked_at + self.timeout * CONFIRM_EVERY
+        return self.lease.confirmation_due
 
     def _gives_up_at(self, call: Call[Any]) -> float:
         return max(call.submitted_at, self._inbound.progress_at) + self.timeout
@@ -157,6 +157,7 @@ class ClientMachine(Connector):
 
     def tick(self, now: float) -> None:
         self._ticked_at = now
+        self._drop_if_promise_broken(now)
         if now >= self.lease.until:
             self._lapse_all(UNCONFIRMED)
         for hold in [hold for hold in self._holds if now >= hold.until]:
@@ -210,6 +211,7 @@ class ClientMachine(Connector):
         except SaslError as error:
             self._give_up_login(error, now)
         except SessionClosed:
+            self.session_closed = True
             self.abort()
         except ConnectionEnded as ended:
             self.connection_lost(now, ended.reason, ended.nothing_happened)

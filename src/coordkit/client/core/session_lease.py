@@ -62,5 +62,9 @@ class SessionLease:
         if until > self.until:
             self.until = until
 
+    @property
+    def confirmation_due(self) -> float:
+        return self.asked_at + self._timeout * CONFIRM_EVERY
+
     def enough_to_start(self, now: float) -> bool:
         return self.until - now >= self._timeout * ENOUGH_TO_START

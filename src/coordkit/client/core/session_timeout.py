@@ -12,20 +12,25 @@ from math import inf
 
 from coordkit.client.core.hosts import Host
 from coordkit.wire.handshake import ConnectReply
+from coordkit.wire.lasting import LASTING_TIMEOUT_MS
 
 TRIAL_VALID_FOR = 1 / 2  # of the timeout asked for; after that the member may have been reconfigured
 
 
 class SessionTimeout:
     def __init__(self, asked: float) -> None:
-        self._configured = asked
+        self.configured = asked
         self.forget_session()
 
     def forget_session(self) -> None:
-        self.to_ask = self._configured  # never less than the session has
+        self.to_ask = self.configured  # never less than the session has
         self.may_shrink = False
         self._shortest = inf
         self._trial: tuple[Host, float, float] | None = None
+
+    @property
+    def lasting(self) -> bool:
+        return self._shortest == LASTING_TIMEOUT_MS / 1000
 
     def tried(self, host: Host, reply: ConnectReply, now: float) -> None:
         self._trial = host, reply.timeout_ms / 1000, now + self.to_ask * TRIAL_VALID_FOR
