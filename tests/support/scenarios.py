@@ -102,6 +102,13 @@ class Puppet:
         self.end = scenario.cluster.network.dial(member, target, self, is_peer=True)
         directory_id = history(scenario, target).membership.directories[member]
         address = str(server_for(member).address).encode()
+        epochs = 0, history(scenario, target).current_epoch
+        self._status = m.Status(
+            0, m.NOBODY, False, False, *epochs, 0, 0, False, directory_id, 1, version, b""
+        )
+        listeners = scenario.cluster.network.listeners
+        if (member, True) not in listeners:  # a leader counts only a process that answers its call
+            listeners[member, True] = lambda end: setattr(end, "handler", self)
         self.send(m.Hello(version, member, target, directory_id, 1, True, oldest_version, address))
 
     def send(self, message):
@@ -114,7 +121,10 @@ class Puppet:
         self.send(m.Join(accepted_epoch, own.current_epoch, own.last_zxid, own.membership.ensemble_id, True))
 
     def received(self, end, data):
-        self.heard += map(m.MESSAGES.parse, self._inbox.frames(data))
+        if end is self.end:
+            self.heard += map(m.MESSAGES.parse, self._inbox.frames(data))
+        else:
+            end.send(m.MESSAGES.frame(self._status))
 
     def connected(self, end):
         pass

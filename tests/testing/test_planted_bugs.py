@@ -21,7 +21,7 @@ from coordkit.store.state import Database
 from coordkit.testing.linearizability import Violation
 from coordkit.testing.simulator.plan import Fault
 from coordkit.testing.simulator.run import run_seed
-from coordkit.zab import role
+from coordkit.zab import quorums
 from coordkit.zab.autopilot import Autopilot, wanted_servers
 from coordkit.zab.broadcast import Broadcast
 from coordkit.zab.discovery import Discovery
@@ -126,7 +126,7 @@ BUGS = {
     ),
     "a wiped member votes": (
         election.test_rule_17_a_wiped_member_and_a_lagging_one_do_not_elect,
-        Edit(role.can_decide, "membership.is_quorum(with_history)", "membership.is_quorum(present)"),
+        Edit(quorums.can_decide, "membership.is_quorum(remembering)", "membership.is_quorum(present)"),
     ),
     "an empty majority founds a new ensemble": (
         partial(founding.test_rule_32_an_empty_majority_waits_for_the_survivor, survivor=1),
@@ -142,13 +142,13 @@ BUGS = {
     ),
     "a duplicate's acks are counted": (
         seats.test_rule_33_a_duplicate_makes_no_quorum,
-        Edit(Broadcast.advance_commit, " and seats(learner.id, learner.directory_id)", ""),
+        Edit(Broadcast.advance_commit, " and learner.counts(history.membership)", ""),
     ),
     "a seat changes hands in one step": (
         seats.test_rule_33_a_seat_changes_hands_only_with_a_majority_of_the_others,
         Edit(
             Leader._settle,
-            "next_seats(peer, self.learners.values())",
+            "self._next_seats()",
             "membership.directories | {one.id: one.directory_id for one in self._reached(SyncPhase.SYNCED)}",
         ),
     ),

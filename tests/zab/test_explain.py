@@ -16,7 +16,7 @@ from tests.support.generated_blocks import fresh_output
         ("election --start 1", "elected by [1]"),
         ("election --start 3,1 --history 1=2.3 --history 3=1.900000", "leader 1, synced by TRUNC"),
         ("election --start 2,1 --history 1=1.7 --history 2=1.4", "leader 1, synced by DIFF"),
-        ("election --start 1,2 --voters 3 --history 1=1.7", "an empty member's vote needs every voter"),
+        ("election --start 1,2 --voters 3 --history 1=1.7", "may lack acknowledged writes"),
         ("election --start 1,2 --messages", "Status(epoch 0, last 0.0, votes for M2)"),
         ("zab-write --voters 9 --via leader", "Commit(1.4)"),
         ("zab-failover --voters 5", "leader 4, synced by TRUNC"),

@@ -8,7 +8,17 @@ from coordkit.member.settings import Settings
 from coordkit.sim.cluster import server_for
 from coordkit.testing.simulator.plan import SUPER_DIGESTS
 from coordkit.testing.simulator.scenario import Scenario
-from tests.support.scenarios import create, cut_links, has, history, reconfig, role, running, said
+from tests.support.scenarios import (
+    create,
+    cut_links,
+    dismiss_checker,
+    has,
+    history,
+    reconfig,
+    role,
+    running,
+    said,
+)
 
 WAIT = MemberConfig(id=1, peers={1: "a:2888"}, data_dir="unused")._settings().founding_wait
 
@@ -43,10 +53,11 @@ def test_rule_32_an_empty_majority_waits_for_the_survivor(survivor):
     scenario.run(60)
     assert scenario.cluster.serving() == []
     scenario.cluster.heal()
-    scenario.settle()
-    assert all(has(scenario, member, "/x") for member in (1, 2, 3))
-    scenario.cluster.crash(survivor)
-    create(scenario, 2, "/the-new-disks-vote")
+    scenario.run(60)
+    assert scenario.cluster.serving() == []
+    assert has(scenario, survivor, "/x")
+    assert "may lack acknowledged writes" in problem(scenario, survivor)
+    assert all("coordkit recover" in problem(scenario, member) for member in (1, 2, 3))
 
 
 def test_rule_32_empty_members_never_pass_over_the_only_survivor():
@@ -57,8 +68,6 @@ def test_rule_32_empty_members_never_pass_over_the_only_survivor():
     scenario.run(30)
     assert [role(scenario, member).vote for member in (1, 2, 3)] == [5, 5, 5]
     assert not any(said(scenario, member, "passing over") for member in (1, 2, 3))
-    scenario.cluster.start(4)
-    scenario.until(lambda: len(scenario.cluster.serving()) == 5, timeout=1)
 
 
 def test_rule_32_a_survivor_that_falls_silent_is_not_forgotten():
@@ -107,7 +116,7 @@ def grown(founders, voters):
     return scenario
 
 
-@pytest.mark.parametrize(("founders", "voters"), [(1, 2), (1, 3), (3, 7)])
+@pytest.mark.parametrize(("founders", "voters"), [(1, 3), (3, 7)])
 @pytest.mark.parametrize("down_for", [0, 0.7, 3.1, 30])
 @pytest.mark.parametrize("power_cut", [False, True])
 def test_rule_32_wiped_founders_rejoin_the_ensemble_that_outgrew_them(founders, voters, down_for, power_cut):
@@ -130,6 +139,36 @@ def test_rule_32_a_founder_that_lost_power_as_a_follower_is_called_again():
     scenario.run(30)
     scenario.start()
     assert has(scenario, 1, "/x")
+
+
+@pytest.mark.parametrize("voters", [1, 3])
+@pytest.mark.parametrize(("elections", "lifetime"), [(0, 0.1), (3, 5)])
+def test_rule_42_tokens_grow_when_an_ensemble_is_founded_again(voters, elections, lifetime):
+    scenario = Scenario(voters)
+    dismiss_checker(scenario)
+    cluster, last = scenario.cluster, 0
+    cluster.wall_time_at_zero = 1_800_000_000.0
+    for _ in range(3):
+        cluster.start()
+        scenario.until(lambda: len(cluster.serving()) == voters)
+        assert history(scenario, 1).committed > last
+        for _ in range(elections):
+            cluster.restart(cluster.leader())
+            scenario.until(lambda: len(cluster.serving()) == voters)
+        create(scenario, 1, "/x")
+        scenario.run(lifetime)
+        last = history(scenario, 1).committed
+        for member in cluster.processes:
+            cluster.wipe(member)
+
+
+@pytest.mark.parametrize("wall_time", [0.0, 1e12])
+def test_rule_42_a_clock_that_is_far_off_still_founds_an_ensemble(wall_time):
+    scenario = Scenario(3)
+    scenario.cluster.wall_time_at_zero = wall_time
+    scenario.start()
+    create(scenario, 1, "/x")
+    assert 0 < history(scenario, 1).committed < 2**62
 
 
 def test_only_a_member_that_others_could_call_waits_before_it_founds():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from coordkit.errors import NewConfigNoQuorumError
 from coordkit.sim.cluster import server_for
 from coordkit.testing.simulator import old_copies
 from coordkit.wire import encode_requests
@@ -74,6 +75,9 @@ def test_rule_33_a_namesake_is_not_promoted_for_a_member_that_lags():
     scenario.cluster.wipe(2)
     scenario.cluster.start(2)
     scenario.run(0.1)
+    with pytest.raises(NewConfigNoQuorumError):
+        admin.do(reconfig(admin, 1, 2))
+    scenario.until(lambda: 2 in scenario.cluster.serving())
     admin.do(reconfig(admin, 1, 2))
     assert history(scenario, 1).membership.directories[2] == directory(scenario, 2)
 

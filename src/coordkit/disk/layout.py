@@ -55,8 +55,22 @@ class Survey(NamedTuple):
     last_zxid: int
 
 
+def is_blank(data: Directory, logs: Directory) -> bool:
+    """Whether a member has started here, and has promised and logged nothing.
+
+    Its ids are then not worth keeping: every machine made from one image would have them.
+    """
+    if generations(data, "snapshot") or generations(logs, "log") != [0] or _read_identity(data)[1] > 0:
+        return False
+    with closing(logs.open(log_name(0))) as file:
+        records = LogReader(file, logs.describe(log_name(0))).records()
+        return all(record == Epochs(0, 0) for record in records)
+
+
 def stored_member_id(data: Directory, logs: Directory) -> int | None:
     """A first start that was cut short leaves a log, and no identity."""
+    if is_blank(data, logs):
+        return None
     member_id, present = _read_identity(data)[0], generations(logs, "log")
     if member_id is not None or not present:
         return member_id

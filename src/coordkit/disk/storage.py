@@ -39,7 +39,12 @@ class Storage:
         self._snapshot_zxid = 0
 
     def open(self, random_bytes: Callable[[int], bytes] = os.urandom) -> Recovered:
-        """A directory that has no id yet is given one."""
+        """A directory that has no id yet, or is blank, is given one."""
+        if layout.is_blank(self._data, self._logs):
+            for directory, name in (self._data, layout.IDENTITY), (self._logs, log_name(0)):
+                if name in directory.names():
+                    directory.remove(name)
+                directory.sync()
         found = layout.survey(self._data, self._logs, self._member_id)
         self._generation, self._epochs = found.generation, found.recovered.epochs
         self._directory_id = found.recovered.directory_id or _new_directory_id(random_bytes)

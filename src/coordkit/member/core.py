@@ -98,9 +98,9 @@ class MemberCore:
     # For the driver
 
     def begin_turn(self, now: float, wall_time: float) -> None:
-        """`now` never goes back. `wall_time`, in seconds since 1970, only stamps writes."""
+        """`now` never goes back. `wall_time`, in seconds since 1970, stamps writes and foundings."""
         self.now = self.peer.now = self.clients.now = self.clients.submitter.now = now
-        self.wall_time = wall_time
+        self.wall_time = self.peer.wall_time = wall_time
 
     def accept_client(self, address: Address) -> int:
         return self.clients.accept(address)

@@ -8,6 +8,7 @@ from coordkit.zab.follower import Follower
 from coordkit.zab.leader import Leader
 from coordkit.zab.learner import SyncPhase
 from coordkit.zab.messages import NOBODY
+from coordkit.zab.quorums import is_first_election, remembers
 
 if TYPE_CHECKING:
     from coordkit.member.core import MemberCore
@@ -127,7 +128,8 @@ def _obstacle(member: "MemberCore") -> str:
     is_new = not (history.current_epoch or member.settings.join or peer.founding.hears_of_history)
     if is_new and peer.founding.survivors:
         return (
-            f"it is empty, and founds no ensemble because members {sorted(peer.founding.survivors)} have one"
+            f"it is empty, and founds no ensemble because members {sorted(peer.founding.survivors)} have one "
+            f"({_RECOVERY})"
         )
     if is_new and (unheard := peer.founding.unheard_voters()):
         names = ", ".join(f"member {m} at {servers[m].address}" for m in unheard)
@@ -156,15 +158,24 @@ def _obstacle(member: "MemberCore") -> str:
     faults = [f"member {m} at {servers[m].address} does not answer" for m in others if m not in statuses]
     faults += [f"member {m} holds another ensemble's data" for m in sorted(strangers)]
     present = {peer.id, *statuses}.difference(strangers)
-    voices = {m: statuses.get(m, peer.status()) for m in sorted(present & membership.voters)}
-    empty = [m for m, s in voices.items() if not (s.current_epoch and membership.seats(m, s.directory_id))]
+    heard = {m: statuses.get(m, peer.status()) for m in sorted(present & membership.voters)}
+    voices = [peer.voice(m, status.directory_id, status.current_epoch) for m, status in heard.items()]
+    copies = [voice.member for voice in voices if not voice.vouched_for]
+    empty = [voice.member for voice in voices if voice.vouched_for and not remembers(membership, voice)]
+    faults += [
+        f"member {m} has moved or is a copy, and does not count while {servers[m].address} is listed for it"
+        for m in copies
+    ]
+    first = is_first_election(max([history.last_zxid, *(status.last_zxid for status in heard.values())]))
+    advice = "" if strangers else f" ({_RECOVERY})"
     if member.settings.join and not history.last_zxid and not any(s.current_epoch for s in statuses.values()):
         summary = "it is set to join, and has found no ensemble"
     elif not membership.is_quorum(present):
-        summary = f"no majority of the voters {sorted(membership.voters)} is in reach"
-        summary += f" ({_RECOVERY})" if peer.discovery else ""
-    elif faults and empty and len(empty) < len(present & membership.voters):
+        summary = f"no majority of the voters {sorted(membership.voters)} is in reach{advice}"
+    elif first and faults and 0 < len(empty) < len(voices):
         summary = f"members {empty} are empty, so an election needs every voter"
+    elif not first and not membership.is_quorum(present.difference(empty)):
+        summary = f"members {empty} may lack acknowledged writes, and the others are no majority{advice}"
     else:
         summary = "no leader has been elected yet"
     return "; ".join([summary, *faults])

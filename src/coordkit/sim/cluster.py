@@ -18,6 +18,7 @@ from coordkit.sim.disk import Disk, VolatileDirectory
 from coordkit.sim.network import End, Handler, Network, Node
 from coordkit.sim.process import Process
 from coordkit.sim.scheduler import Scheduler
+from coordkit.zab.founding import CLOCK_ORIGIN
 from coordkit.zab.interfaces import Recovered
 from coordkit.zab.membership import Server
 from coordkit.zab.messages import ServerState
@@ -53,7 +54,7 @@ class SimCluster:
         self.by_address: dict[Address, int] = {}
         self.dns: dict[str, Callable[[int], tuple[str, ...]]] = {}  # by name: its answer to each process
         self.events: deque[Happening] = deque(maxlen=RECENT_EVENTS)
-        self.wall_time_at_zero = 1_700_000_000.0
+        self.wall_time_at_zero = float(CLOCK_ORIGIN)  # so that epochs start small
         self.random_bytes: Callable[[int], bytes] = self.scheduler.rng.randbytes
         self.make_member: MemberFactory = MemberCore
         self.on_event: Callable[[Happening], None] = lambda happening: None

@@ -95,9 +95,8 @@ class Broadcast:
         if history.committed == history.last_zxid:
             return False
         logged = {self._peer.id: self.logged} if self._peer.is_seated else {}
-        seats = history.membership.seats
         for learner in self._learners.values():
-            if learner.sync_phase >= SyncPhase.SYNCED and seats(learner.id, learner.directory_id):
+            if learner.sync_phase >= SyncPhase.SYNCED and learner.counts(history.membership):
                 logged[learner.id] = learner.logged
         someone_waits = len(logged) <= len(self._learners) or not history.membership_settled
         committed = history.committed

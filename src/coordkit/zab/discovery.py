@@ -172,6 +172,14 @@ class Discovery:
         ]
         return server.address not in self.listed or server.address == peer.own_server.address or bool(holders)
 
+    def may_be_at(self, address: Address, directory_id: int) -> bool:
+        """Whether the member with this directory may still be there, for all that DNS and the others say."""
+        peer = self._peer
+        tenants = [c.status for c in peer.mesh.contacts.values() if c.status and c.dialled_address == address]
+        if tenants:
+            return any(status.directory_id == directory_id for status in tenants)
+        return address != peer.own_server.address and (address in self.listed or self._answered_at == -inf)
+
     @property
     def _answered_at(self) -> float:
         return min(answer.at for answer in self._answers.values())

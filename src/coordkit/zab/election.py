@@ -12,7 +12,8 @@ and enough others are looking, it is passed over. If that elects nobody either, 
 from typing import TYPE_CHECKING
 
 from coordkit.zab.messages import NOBODY, ServerState, Status
-from coordkit.zab.role import Role, Voice, can_decide
+from coordkit.zab.quorums import can_decide
+from coordkit.zab.role import Role
 
 if TYPE_CHECKING:
     from coordkit.zab.peer import Peer
@@ -28,7 +29,7 @@ class FastLeaderElection(Role):
         self._successor = successor  # named by the last leader; it has this vote until the deadline
         self._successor_deadline = peer.now + peer.timing.sync_timeout
         self._quorum_since: float | None = None  # since when a quorum has voted for this member
-        self._warned = False  # that an empty member's vote needs every voter
+        self._warned = False  # that the majority which is up cannot decide
         self._passed_over: set[int] = set()  # candidates that reach no quorum
         self._passed_over_until = 0.0  # when those get another turn
         self._waiting_for = NOBODY, peer.now  # a candidate that the others could do without, and since when
@@ -57,7 +58,7 @@ class FastLeaderElection(Role):
     def _enough_without(self, members: set[int]) -> bool:
         statuses = self.peer.trusted_statuses()
         if not self.history.current_epoch and any(status.founded for status in statuses.values()):
-            # An empty member's idea of the voters may be old, and its vote counts only beside every other.
+            # An empty member's idea of the voters may be old, and its vote does not count.
             return False
         looking = {
             member: status
@@ -68,8 +69,8 @@ class FastLeaderElection(Role):
         return any(status.can_lead for status in looking.values()) and self._can_decide(looking)
 
     def _can_decide(self, statuses: dict[int, Status]) -> bool:
-        voices = [Voice(member, s.directory_id, s.current_epoch) for member, s in statuses.items()]
-        return can_decide(self.history.membership, voices)
+        voices = [self.peer.voice(member, s.directory_id, s.current_epoch) for member, s in statuses.items()]
+        return can_decide(self.history.membership, self.history.last_zxid, voices)
 
     def flush(self) -> None:
         peer = self.peer
@@ -114,7 +115,7 @@ class FastLeaderElection(Role):
             self._quorum_since = None
             if membership.is_quorum(supporters) and not self._warned and self.history.founded:
                 self._warned = True
-                peer.application.report("a majority is up, but an empty member's vote needs every voter")
+                peer.application.report("a majority is up, but some of it may lack acknowledged writes")
             return
         if self._quorum_since is None:
             self._quorum_since = peer.now

@@ -11,18 +11,20 @@ import enum
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from coordkit.base.model import make_zxid
+from coordkit.base.model import epoch_of, make_zxid
 from coordkit.errors import ProtocolError
 from coordkit.zab import messages as m
 from coordkit.zab.autopilot import Autopilot
 from coordkit.zab.broadcast import Broadcast
 from coordkit.zab.election import rank
+from coordkit.zab.founding import clock_zxid
 from coordkit.zab.hand_over import Succession
 from coordkit.zab.learner import Learner, SyncPhase
 from coordkit.zab.lineage import Epoch, extended
 from coordkit.zab.membership import VACANT, EnsembleMembership, Server
 from coordkit.zab.moves import Moves
-from coordkit.zab.role import Role, Voice, can_decide
+from coordkit.zab.quorums import Voice, can_decide, is_first_election
+from coordkit.zab.role import Role
 from coordkit.zab.seats import next_seats, seats_at_opening, seats_for_change
 
 if TYPE_CHECKING:
@@ -135,7 +137,7 @@ class Leader(Role):
             peer.start_election(f"member {member} has accepted the later epoch {join.accepted_epoch}")
         elif not self.established and member in history.membership.voters and self._is_behind(join):
             # Rule 2: it never counts towards this quorum. If it cannot lead either, it waits to be admitted.
-            status = peer.mesh.statuses().get(member)
+            status = peer.trusted_statuses().get(member)
             heard = status and status.directory_id == learner.directory_id
             if status and heard and status.can_lead and member not in self._passed_over:
                 peer.start_election(f"member {member} has a later history")
@@ -190,21 +192,31 @@ class Leader(Role):
     def _reached(self, sync_phase: SyncPhase) -> list[Learner]:
         return [learner for learner in self.learners.values() if learner.sync_phase >= sync_phase]
 
+    def _answering(self) -> list[Learner]:
+        return [learner for learner in self._reached(SyncPhase.SYNCED) if learner.answers]
+
     def _can_decide(self, learners: Collection[Learner]) -> bool:
         # Rule 1: one that had accepted this epoch before may have accepted it from a rival.
         repeats_count = self.phase is not LeaderPhase.DISCOVERY
         voices = [
-            Voice(learner.id, learner.directory_id, learner.join.current_epoch)
+            self._voice(learner)
             for learner in learners
-            if learner.admit_at == 0 and (repeats_count or learner.join.accepted_epoch < self.epoch)
+            if learner.admit_at == 0
+            and learner.answers
+            and (repeats_count or learner.join.accepted_epoch < self.epoch)
         ]
-        own = Voice(self.peer.id, self.peer.directory_id, self._epoch_at_start)
         if self.peer.discovery and not self.history.last_zxid:
             # Rosters differ from one attempt to the next, so a majority of this one would prove nothing.
             backers = {learner.id for learner in learners if not self._is_behind(learner.join)}
             if self.history.membership.servers.keys() - backers - {self.peer.id}:
                 return False
-        return can_decide(self.history.membership, [*voices, own])
+        return can_decide(self.history.membership, self.history.last_zxid, [*voices, self._own_voice()])
+
+    def _voice(self, learner: Learner) -> Voice:
+        return self.peer.voice(learner.id, learner.directory_id, learner.join.current_epoch)
+
+    def _own_voice(self) -> Voice:
+        return self.peer.voice(self.peer.id, self.peer.directory_id, self._epoch_at_start)
 
     def _enter(self, phase: LeaderPhase, current_epoch: int) -> None:
         self.phase, self._progress_at, self._own_step_durable = phase, self.peer.now, False
@@ -217,7 +229,7 @@ class Leader(Role):
     def _advance_phase(self) -> None:
         peer, history = self.peer, self.history
         followers = [learner.id for learner in self.learners.values() if learner.admit_at == 0]
-        if not history.current_epoch and peer.founding.survivors:
+        if not history.last_zxid and peer.founding.survivors:
             peer.start_election(f"members {sorted(peer.founding.survivors)} have an ensemble's data")
         elif not self._can_decide(self.learners.values()):
             if self.phase is not LeaderPhase.GATHERING:
@@ -229,7 +241,10 @@ class Leader(Role):
                 self._progress_at = peer.now
         elif self.phase is LeaderPhase.GATHERING:
             accepted = [learner.join.accepted_epoch for learner in self.learners.values()]
-            self.epoch = max([history.accepted_epoch, *accepted]) + 1  # rule 1
+            lowest = make_zxid(max([history.accepted_epoch, *accepted]) + 1, FIRST_COUNTER)  # rule 1
+            by_clock = clock_zxid(peer.wall_time) if is_first_election(history.last_zxid) else 0  # rule 42
+            self._opening_zxid = max(lowest, by_clock)
+            self.epoch = epoch_of(self._opening_zxid)
             self._enter(LeaderPhase.DISCOVERY, history.current_epoch)
         elif not self._own_step_durable:
             pass
@@ -241,9 +256,10 @@ class Leader(Role):
             assert history.accepted_epoch == history.current_epoch == self.epoch, "rule 1"
             self.phase, self.established = LeaderPhase.BROADCAST, True
             history.commit(history.last_zxid)
-            self._opening_zxid = make_zxid(self.epoch, FIRST_COUNTER)
             ensemble_id = history.membership.ensemble_id or peer.incarnation
-            seats = seats_at_opening(peer, self.learners.values())
+            voices = [*map(self._voice, self._answering()), self._own_voice()]
+            heard = {member: status.directory_id for member, status in peer.mesh.statuses().items()}
+            seats = seats_at_opening(history.membership, voices, heard)
             opening = EnsembleMembership(history.membership.servers, ensemble_id, directories=seats)
             self._propose_membership(opening, self._opening_zxid)
             peer.mesh.publish()
@@ -268,7 +284,7 @@ class Leader(Role):
             learner.send(m.UpToDate(history.last_zxid, history.committed, self.peer.application.digest()))
 
     def _is_seated(self, learner: Learner) -> bool:
-        return self.history.membership.seats(learner.id, learner.directory_id)
+        return learner.counts(self.history.membership)
 
     def _is_seated_for_good(self, member: "Learner | Peer") -> bool:
         """Until then it does not serve, so that nobody takes it for a voter to rely on."""
@@ -277,7 +293,7 @@ class Leader(Role):
 
     def _tell_absent_voters(self) -> None:
         serving = self._reached(SyncPhase.UP_TO_DATE)
-        present = {learner.id for learner in serving if self._is_seated_for_good(learner)}
+        present = {learner.id for learner in serving if learner.answers and self._is_seated_for_good(learner)}
         if self._is_seated_for_good(self.peer):
             present.add(self.peer.id)
         self.absent_voters = tuple(sorted(self.history.membership.voters - present))
@@ -291,6 +307,8 @@ class Leader(Role):
         self._unsettled = False
         # A reconfig request that was logged between the halves of another change would take it for its own.
         self._publishing = history.membership.is_joint and not peer.application.wants_reconfig()
+        for learner in self.learners.values():
+            learner.check_answer()
         if not self.established:
             self._advance_phase()
         for learner in list(self.learners.values()):
@@ -312,7 +330,7 @@ class Leader(Role):
             peer.start_serving(self._reason)
         if history.committed_membership is not membership:
             return
-        seats = membership.directories if membership.is_joint else next_seats(peer, self.learners.values())
+        seats = membership.directories if membership.is_joint else self._next_seats()
         if membership.is_joint or seats != membership.directories:
             if self._broadcast.has_room(1):
                 self._propose_membership(
@@ -322,6 +340,26 @@ class Leader(Role):
             self.hand_over()
         elif self.serving and not peer.application.wants_reconfig():
             self._tend_membership()
+
+    def _next_seats(self) -> dict[int, int]:
+        peer, statuses = self.peer, self.peer.mesh.statuses()
+        claims = {
+            learner.id: learner.directory_id
+            for learner in self._answering()
+            if learner.id in statuses and statuses[learner.id].directory_id == learner.directory_id
+        }
+        present = {(learner.id, learner.directory_id) for learner in self.learners.values()}
+        return next_seats(self.history.membership, claims | {peer.id: peer.directory_id}, present)
+
+    def _candidates_at(self, servers: dict[int, Server]) -> dict[int, int]:
+        """The directory of each synced member. Of namesakes, it is the one at the given address."""
+        found = {self.peer.id: self.peer.directory_id}
+        for learner in self._reached(SyncPhase.SYNCED):
+            if learner.id in servers:
+                at_address = self.peer.directories_at(learner.id, servers[learner.id].address)
+                if learner.directory_id in at_address or not at_address:  # an address has many spellings
+                    found[learner.id] = learner.directory_id
+        return found
 
     def _tend_membership(self) -> None:
         """Follow new addresses and, with `discover`, the members that come and go."""
@@ -359,7 +397,8 @@ class Leader(Role):
         history = self.history
         if not history.membership_settled:
             return
-        old, seats = history.membership, seats_for_change(self.peer, self.learners.values(), servers)
+        old = history.membership
+        seats = seats_for_change(old, servers, self._candidates_at(servers))
         seated = [member for member in self._in_sync if seats.get(member) != VACANT]
         if EnsembleMembership(servers).is_quorum(seated) and self._broadcast.has_room(1):
             self._propose_membership(EnsembleMembership(servers, old.ensemble_id, old.servers, seats))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from coordkit.zab import messages as m
 from coordkit.zab.history import weight
+from coordkit.zab.membership import EnsembleMembership
 
 if TYPE_CHECKING:
     from coordkit.zab.peer import Peer
@@ -35,6 +36,8 @@ class Learner:
         self.link = link
         self.id = member
         self.directory_id = peer.mesh.visitors[link].directory_id  # a voter counts only with the seated one
+        self._incarnation = peer.mesh.visitors[link].incarnation
+        self.answers = False  # this very process has answered the leader's call, as no copy of it can
         self.join = join  # its epochs and last zxid when it joined
         self.sync_phase = SyncPhase.JOINED
         self.heard_at = peer.now  # its last byte
@@ -54,6 +57,15 @@ class Learner:
 
     def send(self, message: m.Message) -> None:
         self._peer.network.send(self.link, message)
+
+    def check_answer(self) -> None:
+        contact = self._peer.mesh.contacts.get(self.id)
+        if contact and contact.status and contact.status.incarnation == self._incarnation:
+            self.answers = True
+
+    def counts(self, membership: EnsembleMembership) -> bool:
+        """Whether its word is its voter's, if it is one (rules 33 and 41)."""
+        return self.answers and membership.seats(self.id, self.directory_id)
 
     def begin_sync(self) -> None:
         history, join = self._history, self.join

@@ -5,7 +5,9 @@ proposal, one disk write and one acknowledgement however many messages it brough
 """
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
+from coordkit.base.address import Address
 from coordkit.errors import ProtocolError
 from coordkit.zab.compaction import Compactor
 from coordkit.zab.discovery import Discovery, DiscoverySettings
@@ -28,6 +30,8 @@ from coordkit.zab.messages import (
     ServerState,
     Status,
 )
+from coordkit.zab.places import own_directory_id
+from coordkit.zab.quorums import Voice, has_moved
 from coordkit.zab.role import Role
 
 SUCCESSION_SECONDS = 2.0
@@ -53,7 +57,8 @@ class Peer:
     ) -> None:
         self.id = member_id
         self.own_server = seeds[member_id]  # as configured, which the membership may not know yet
-        self.directory_id = directory_id
+        self._seeds = seeds
+        self._stored_id = directory_id
         self.incarnation = incarnation  # random for each start; also the id of an ensemble that it founds
         self.founding = Founding(self, bootstrap, founds_after)
         self.timing = timing
@@ -62,6 +67,7 @@ class Peer:
         self.network = network
         self.application = application
         self.now = 0.0
+        self.wall_time = 0.0  # in seconds since 1970, for a founding
         self.timer_at = 0.0  # the next heartbeat, or sooner if a role asks
         self.dirty = True  # whether anything has happened since the last step
         self.retiring = False  # it is stopping, and never stands for election again
@@ -75,6 +81,12 @@ class Peer:
         self.mesh = Mesh(self, {member: server.address for member, server in seeds.items()})
         self.discovery = Discovery(self, discovery, join=join) if discovery else None
         self.role: Role = FastLeaderElection(self)
+
+    @cached_property
+    def directory_id(self) -> int:
+        """Fixed by the first Hello or Status, when the history has been recovered."""
+        address, membership = self.own_server.address, self.history.membership
+        return own_directory_id(self._stored_id, self.id, address, membership, discovers=bool(self.discovery))
 
     # Events
 
@@ -188,7 +200,11 @@ class Peer:
             return False
         if self.discovery and not (history.last_zxid or self.discovery.may_found):
             return False
-        if not history.current_epoch and (history.last_zxid or self.founding.survivors):
+        if (history.last_zxid and not history.current_epoch) or (
+            self.founding.survivors and not history.last_zxid
+        ):
+            return False
+        if self.may_be_a_copy(self.id, self.directory_id):
             return False
         # Until its removal commits, a member may hold the only log that can finish that change.
         return self.id in history.membership.voters or self.id in history.committed_membership.voters
@@ -196,6 +212,27 @@ class Peer:
     @property
     def is_seated(self) -> bool:
         return self.history.membership.seats(self.id, self.directory_id)
+
+    def voice(self, member: int, directory_id: int, current_epoch: int) -> Voice:
+        return Voice(member, directory_id, current_epoch, not self.may_be_a_copy(member, directory_id))
+
+    def may_be_a_copy(self, member: int, directory_id: int) -> bool:
+        """Whether it has a voter's directory at a new address, while that voter may still be at the old."""
+        membership = self.history.membership
+        if not has_moved(membership, member, directory_id):
+            return False
+        old = (membership.old_servers | membership.servers)[member].address
+        new = self.own_server.address if member == self.id else self.mesh.contacts[member].dialled_address
+        if self.discovery:
+            return new != old and self.discovery.may_be_at(old, membership.directories[member])
+        return new != (self._seeds[member].address if member in self._seeds else old)
+
+    def directories_at(self, member: int, address: Address) -> set[int]:
+        """Of the process that answers there as this member, or else of those that say they are there."""
+        contact = self.mesh.contacts.get(member)
+        if contact and contact.status and contact.dialled_address == address:
+            return {contact.status.directory_id}
+        return {v.directory_id for v in self.mesh.visitors.values() if (v.id, v.address) == (member, address)}
 
     def status(self) -> Status:
         history, role = self.history, self.role
@@ -218,8 +255,13 @@ class Peer:
         )
 
     def trusted_statuses(self) -> dict[int, Status]:
-        """The statuses of the peers that this member could follow: none of another ensemble (rule 17)."""
-        history, statuses = self.history, self.mesh.statuses()
+        """The statuses of the peers that this member could follow: no copy, and none of another ensemble."""
+        history = self.history
+        statuses = {
+            member: status
+            for member, status in self.mesh.statuses().items()
+            if status.established or not self.may_be_a_copy(member, status.directory_id)
+        }
         if history.founded:
             own = history.membership.ensemble_id
             strangers = {m for m, status in statuses.items() if status.founded and status.ensemble_id != own}

@@ -1,10 +1,8 @@
 """What the three roles have in common."""
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from coordkit.errors import ProtocolError
-from coordkit.zab.membership import EnsembleMembership
 from coordkit.zab.messages import NOBODY, Logged, Message, ServerState
 
 if TYPE_CHECKING:
@@ -74,28 +72,3 @@ class Role:
     def extra_retained_bytes(self) -> int:
         """How much log may be kept for joiners, beyond what any learner that lags is allowed."""
         return 0
-
-
-class Voice(NamedTuple):
-    """One process that takes part in choosing a leader."""
-
-    member: int
-    directory_id: int
-    current_epoch: int
-
-
-def can_decide(membership: EnsembleMembership, voices: Collection[Voice]) -> bool:
-    """Whether these processes may choose a leader and its history.
-
-    An empty member may be a wiped one that has forgotten what it acknowledged, and so may one whose
-    data directory is not in its voter's seat. Those count only when there is no ensemble yet, or when
-    every voter takes part and one of them is still itself (rules 17 and 33).
-    """
-    present = {voice.member for voice in voices}
-    with_history = [
-        v.member for v in voices if v.current_epoch and membership.seats(v.member, v.directory_id)
-    ]
-    if not membership.ensemble_id and membership.voters.isdisjoint(with_history):
-        return membership.is_quorum(present)
-    everyone = membership.voters <= present and not membership.voters.isdisjoint(with_history)
-    return membership.is_quorum(with_history) or everyone

@@ -1,7 +1,7 @@
 """Which data directory holds each voter's seat, as the leader decides it (rule 33).
 
-A voter is an id together with a data directory. Any other process with that id may copy the log, but
-counts for nothing, as what the voter accepted and acknowledged is not on its disk.
+A voter is an id together with a data directory at an address (places.py). Any other process with that id may
+copy the log, but counts for nothing, as what the voter accepted and acknowledged is not on its disk.
 
 A seat changes hands in two entries: the first leaves it vacant, and once that is committed the second
 fills it. A vacant seat is still one of those that a quorum is a majority of. So the quorums before and
@@ -9,64 +9,36 @@ after each entry overlap, and the old directory and the new never both count.
 """
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
-from coordkit.base.address import Address
-from coordkit.zab.learner import Learner, SyncPhase
 from coordkit.zab.membership import VACANT, EnsembleMembership, Server
-
-if TYPE_CHECKING:
-    from coordkit.zab.peer import Peer
+from coordkit.zab.quorums import Voice, remembers
 
 
-def _synced(learners: Collection[Learner]) -> list[Learner]:
-    return [learner for learner in learners if learner.sync_phase >= SyncPhase.SYNCED]
-
-
-def seats_at_opening(peer: "Peer", learners: Collection[Learner]) -> dict[int, int]:
-    """The seats for a new leader's first entry."""
-    membership = peer.history.membership
-    synced = [(peer.id, peer.directory_id), *((one.id, one.directory_id) for one in _synced(learners))]
-    seated = {member: directory for member, directory in synced if membership.seats(member, directory)}
-    # Without a quorum of seated voters it took every voter to elect, and so all of those are seated.
-    elected_by = {} if membership.is_quorum(seated) else dict(synced)
-    heard = {member: status.directory_id for member, status in peer.mesh.statuses().items()}
-    return heard | membership.directories | elected_by | seated
-
-
-def _directories_at(peer: "Peer", member: int, address: Address) -> set[int]:
-    """Of the process that answers there as this member, or else of those that say they are there."""
-    contact = peer.mesh.contacts.get(member)
-    if contact and contact.status and contact.dialled_address == address:
-        return {contact.status.directory_id}
-    return {v.directory_id for v in peer.mesh.visitors.values() if (v.id, v.address) == (member, address)}
+def seats_at_opening(
+    membership: EnsembleMembership, synced: Collection[Voice], heard: Mapping[int, int]
+) -> dict[int, int]:
+    """The seats for a new leader's first entry. `heard` has the directory that answers under each id."""
+    seated = {v.member: v.directory_id for v in synced if membership.seats(v.member, v.directory_id)}
+    seats = {**heard, **membership.directories, **seated}
+    if not membership.is_quorum(seated):  # so no vacancy could commit, and moved voters have elected it
+        seats |= {v.member: v.directory_id for v in synced if remembers(membership, v)} | seated
+    return seats
 
 
 def seats_for_change(
-    peer: "Peer", learners: Collection[Learner], servers: Mapping[int, Server]
+    old: EnsembleMembership, servers: Mapping[int, Server], synced: Mapping[int, int]
 ) -> dict[int, int]:
-    """The seats for a change to `servers`. Of namesakes, a new voter is the one at the given address."""
-    membership = peer.history.membership
-    new = dict.fromkeys(EnsembleMembership(servers).voters - membership.voters, VACANT)
-    for learner in _synced(learners):
-        if learner.id in new:
-            at_address = _directories_at(peer, learner.id, servers[learner.id].address)
-            if learner.directory_id in at_address or not at_address:  # an address has many spellings
-                new[learner.id] = learner.directory_id
-    if peer.id in new:
-        new[peer.id] = peer.directory_id
-    return membership.directories | new
+    """The seats for a change to `servers`. `synced` has the directories that could take a new one."""
+    assert not old.is_joint, "rule 11: one change at a time"
+    new = {voter: synced.get(voter, VACANT) for voter in EnsembleMembership(servers).voters - old.voters}
+    return old.directories | new
 
 
-def next_seats(peer: "Peer", learners: Collection[Learner]) -> dict[int, int]:
-    """One step towards seating each synced process that answers in the place of an absent voter."""
-    membership, statuses = peer.history.membership, peer.mesh.statuses()
-    present = {(learner.id, learner.directory_id) for learner in learners}
-    claims = {peer.id: peer.directory_id} | {
-        learner.id: learner.directory_id
-        for learner in _synced(learners)
-        if learner.id in statuses and statuses[learner.id].directory_id == learner.directory_id
-    }
+def next_seats(
+    membership: EnsembleMembership, claims: Mapping[int, int], present: Collection[tuple[int, int]]
+) -> dict[int, int]:
+    """One step towards seating each directory in `claims`, unless the seat's holder is `present`."""
+    assert not membership.is_joint, "rule 11: one change at a time"
     seats = dict(membership.directories)
     for voter in sorted(membership.voters & claims.keys()):
         holder = seats.get(voter, VACANT)

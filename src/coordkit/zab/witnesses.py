@@ -25,7 +25,7 @@ def ask_witnesses(
     voters = [
         learner
         for learner in learners
-        if learner.sync_phase is SyncPhase.UP_TO_DATE and learner.id in membership.voters
+        if learner.sync_phase is SyncPhase.UP_TO_DATE and learner.id in membership.voters and learner.answers
     ]
     voters.sort(key=lambda learner: (-learner.logged, learner.heard_at))  # the quickest of late
     askers = [learner for learner in voters if learner.link in links]
