@@ -10,6 +10,13 @@ while [ "$signalled" ]; do
     wait "$command"
     status=$?
 done
-running="$COORDKIT_DATA_DIR/attach/running"
-[ ! -e "$running" ] || flock --shared --wait 15 "$running" true
+# The member keeps this file open. BusyBox may have no flock, so the shell itself looks.
+member_runs() {
+    for file in /proc/[0-9]*/fd/*; do
+        [ "$file" -ef "$COORDKIT_DATA_DIR/attach/running" ] && return 0
+    done
+    return 1
+}
+tries=150
+while member_runs && [ $((tries -= 1)) -gt 0 ]; do sleep 0.1; done
 exit "$status"

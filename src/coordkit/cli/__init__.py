@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from coordkit.cli.failures import reporting_mistakes
+from coordkit.cli.output import use_utf8
 
 COMMANDS = {
     "serve": "coordkit.cli.serve:serve",
@@ -40,7 +41,9 @@ COMMANDS = {
 class _LazyGroup(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         atexit.register(gc.freeze)  # or Python's last collections would take a sixth of a short command
-        return super().__call__(*args, **kwargs)
+        use_utf8()
+        # On Windows click would expand wildcards and variables, in a node's data and a lock's command too.
+        return super().__call__(*args, **{"windows_expand_args": False, **kwargs})
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import datetime
+import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,6 +22,13 @@ format_option = click.option(
     help="The trace as a terminal table, or as the source of a Mermaid sequence diagram.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def use_utf8() -> None:
+    """For pipes and files, which Windows would give a code page. What a terminal lacks is escaped."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def format_time(milliseconds: int) -> str:

@@ -13,18 +13,12 @@ from math import inf
 
 import anyio
 
-from coordkit.base import clock
+from coordkit.base import clock, system
 from coordkit.client.runtime import current_loop
 
 # A loop's timers are late by the length of a suspend, so a holder's client looks at the time this often.
 HOLDER_LOOKS_EVERY = 0.1
 _SHORTEST_SUSPEND = 0.001
-
-_SINCE_BOOT: int | None = None  # on Windows the loops' own clock counts a suspend
-if sys.platform == "linux":
-    _SINCE_BOOT = time.CLOCK_BOOTTIME
-elif sys.platform == "darwin":
-    _SINCE_BOOT = time.CLOCK_MONOTONIC_RAW
 
 
 class SessionClock:
@@ -35,12 +29,13 @@ class SessionClock:
         self.longest_wait_of_holder = inf if awake is None else HOLDER_LOOKS_EVERY
         self.now = loop_time
         self._loop_is_real = awake == loop_time
-        if awake is not None and _SINCE_BOOT is not None:
-            self.now = self._counting_suspends(loop_time, awake, _SINCE_BOOT)
+        if awake is not None and system.SINCE_BOOT is not None:
+            self.now = self._counting_suspends(loop_time, awake, system.SINCE_BOOT)
 
     def _counting_suspends(
         self, loop_time: Callable[[], float], awake: Callable[[], float], since_boot: int
     ) -> Callable[[], float]:
+        assert sys.platform != "win32"
         # Read in these two orders, a delay between the clocks never looks like a suspend.
         at_start = min(-awake() + time.clock_gettime(since_boot) for _ in range(3))
 

@@ -16,6 +16,7 @@ from coordkit.base.clock import monotonic
 from coordkit.base.resolver import socket_address
 from coordkit.base.tls import TlsLayer
 from coordkit.errors import StartupError
+from coordkit.server.ports import check_unshared
 from coordkit.server.reactor import Reactor
 
 logger = logging.getLogger("coordkit.server")
@@ -244,6 +245,7 @@ class Listener:
     def _bind(self, address: Address, purpose: str, ips: tuple[str, ...]) -> Address:
         port = address.port
         try:
+            check_unshared(ips or [address.host], port)
             for ip in ips or [address.host]:
                 family, (host, _, *scope) = socket_address(Address(ip, port))
                 try:
@@ -345,6 +347,8 @@ def resolve(address: Address) -> list[tuple[int, Any]]:
 
 def count_descriptors() -> tuple[int, int] | None:
     """How many this process has open, and may have. None where the system does not say."""
+    if sys.platform == "win32":
+        return None
     try:
         return len(os.listdir("/dev/fd")), os.sysconf("SC_OPEN_MAX")
     except OSError:

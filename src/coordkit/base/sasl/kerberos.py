@@ -32,6 +32,15 @@ def _as_sasl_errors() -> Iterator[None]:
         raise SaslError(f"Kerberos: {str(error).rpartition('): ')[2]!r:.300}") from None
 
 
+def _need_credential_stores(what: str) -> None:
+    """Apple's Kerberos, on which gssapi's wheel for macOS is built, knows only the system's defaults."""
+    if not hasattr(gssapi.raw, "acquire_cred_from"):
+        raise ConfigurationError(
+            f"cannot use {what}: this build of gssapi lacks the credential store extension, as its wheel for "
+            "macOS does; build gssapi against MIT Kerberos, or for a client use the default ticket from kinit"
+        )
+
+
 def _principal(name: str | None) -> gssapi.Name | None:
     return gssapi.Name(name, gssapi.NameType.kerberos_principal) if name else None
 
@@ -51,6 +60,8 @@ class KerberosLogin:
         self._store: dict[bytes | str, bytes | str] = {"ccache": ticket_cache} if ticket_cache else {}
         if keytab:  # with a cache of its own, so that the user's is neither used nor replaced
             self._store = {"client_keytab": str(keytab), "ccache": f"MEMORY:{uuid.uuid4().hex}"}
+        if self._store:
+            _need_credential_stores(f"the keytab {keytab}" if keytab else f"the ticket cache {ticket_cache}")
 
     def context_for(self, service: str) -> gssapi.SecurityContext:
         """`service` is `name@host`, or a principal such as `name/host@REALM`."""
@@ -97,6 +108,7 @@ class KerberosService:
 
     def __init__(self, keytab: Path, principal: str | None, remove_host: bool, remove_realm: bool) -> None:
         self._remove_host, self._remove_realm = remove_host, remove_realm
+        _need_credential_stores(f"the keytab {keytab}")
         try:
             with _as_sasl_errors():
                 self.credentials = gssapi.Credentials(

@@ -10,6 +10,7 @@ if sys.platform == "win32":
 else:
     from coordkit.base.system import posix as _this
 
+SINCE_BOOT: int | None = _this.SINCE_BOOT
 machine_time = _this.machine_time
 
 pythons_below = _this.pythons_below

@@ -14,11 +14,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 if sys.platform == "linux":
-    _SINCE_BOOT = time.CLOCK_BOOTTIME
+    SINCE_BOOT = time.CLOCK_BOOTTIME
 elif sys.platform == "darwin":
-    _SINCE_BOOT = time.CLOCK_MONOTONIC_RAW
+    SINCE_BOOT = time.CLOCK_MONOTONIC_RAW
 else:
-    _SINCE_BOOT = time.CLOCK_MONOTONIC
+    SINCE_BOOT = time.CLOCK_MONOTONIC
 
 # The limits that can stop a member, by their options of `ulimit`.
 _LIMITS = {
@@ -32,7 +32,7 @@ _LIMITS = {
 
 def machine_time() -> float:
     """Seconds on a clock that all processes share, and that goes on in a suspend."""
-    return time.clock_gettime(_SINCE_BOOT)
+    return time.clock_gettime(SINCE_BOOT)
 
 
 # Processes

@@ -45,6 +45,7 @@ class _Overlapped(ctypes.Structure):
 
 _lock_file = declare(kernel32, "LockFileEx", HANDLE, DWORD, DWORD, DWORD, DWORD, ctypes.POINTER(_Overlapped))
 
+SINCE_BOOT = None  # the loops' own clock counts a suspend
 machine_time: Callable[[], float] = partial(time.monotonic)  # out of freezegun's sight
 
 

@@ -1,0 +1,161 @@
+"""coordkit's own processes start wherever the application runs, and owe it nothing."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import threading
+import zipapp
+from pathlib import Path
+
+import pytest
+
+import coordkit
+from coordkit.base import launcher
+from tests.support.attached import attachers
+
+# It takes a folder in TOP, and notes there each time that it is started.
+USES_EVERY_PROCESS = """
+import os, coordkit
+top = os.environ["TOP"]
+with open(top + "/starts", "a") as starts:
+    starts.write("once")
+with coordkit.sync.attach(top + "/attached", connect_timeout=50) as zk:
+    assert zk.lock("/job").run_process(["touch", top + "/ran"]) == 0 and os.path.exists(top + "/ran")
+config = coordkit.MemberConfig(id=1, peers={1: "127.0.0.1:0"}, data_dir=top + "/child")
+with coordkit.sync.open_member(config, process=True) as member:
+    member.ready(50)
+print("all three work", flush=True)
+"""
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="its programs need a POSIX system")
+
+
+@pytest.fixture
+def works(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").write_text(USES_EVERY_PROCESS)
+
+    def works(*command, **variables):
+        environment = os.environ | {"TOP": str(tmp_path), **variables}
+        done = subprocess.run(
+            command, cwd=tmp_path / "app", env=environment, capture_output=True, text=True, timeout=120
+        )
+        assert "all three work" in done.stdout + done.stderr
+        assert (tmp_path / "starts").read_text() == "once"
+
+    with attachers(tmp_path):
+        yield works
+
+
+def plant(folder, *names):
+    for name in names:
+        (folder / f"{name}.py").write_text("raise SystemExit('a module of the application ran')")
+
+
+@pytest.mark.parametrize("on_pythonpath", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_no_module_of_the_application_is_imported(works, tmp_path, on_pythonpath):
+    """The application's own process has what it needs before these appear."""
+    names = ["secrets", "select", "json", "outcome", "psutil", "xxhash"]
+    if not on_pythonpath:
+        names += ["sitecustomize", "msvcrt"]  # which are looked for, and need not exist
+    plant(tmp_path / "app", *names)
+    program = "import coordkit, os, outcome, psutil, secrets, sys, xxhash\n"
+    program += "coordkit.sync.open_member, coordkit.sync.attach, sys.path.insert(0, os.getcwd())\n"
+    if on_pythonpath:
+        program += "os.environ['PYTHONPATH'] = sys.path[0]\n"
+    works(sys.executable, "-Pc", program + USES_EVERY_PROCESS)
+
+
+@pytest.mark.slow
+def test_in_a_zipapp(works, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(Path(coordkit.__file__).parent, source / "coordkit", ignore=lambda *_: ["__pycache__"])
+    check = "import coordkit; assert 'app.pyz' in coordkit.__file__"
+    (source / "__main__.py").write_text(check + USES_EVERY_PROCESS)
+    zipapp.create_archive(source, tmp_path / "app.pyz")
+    # Without `site`, the archive has the only coordkit that the application can see.
+    works(sys.executable, "-S", tmp_path / "app.pyz", PYTHONPATH=sysconfig.get_path("platlib"))
+
+
+@pytest.mark.slow
+def test_without_a_shell(works):
+    hide = ["unshare", "-rm", "sh", "-c", 'mount --bind /dev/null /bin/sh && exec "$@"', "-"]
+    if not shutil.which("unshare") or subprocess.run([*hide, "true"], capture_output=True).returncode:
+        pytest.skip("it needs a mount namespace")
+    works(*hide, sys.executable, "main.py")
+
+
+@pytest.mark.slow
+def test_under_uwsgi(works, tmp_path):
+    uwsgi = Path(sys.executable).with_name("uwsgi")
+    if not (uwsgi.exists() or os.environ.get("COORDKIT_REQUIRE_UWSGI")):
+        pytest.skip("it needs `make install-uwsgi`")
+    (tmp_path / "app/main.py").write_text(USES_EVERY_PROCESS + "os._exit(0)")
+    options = ["--enable-threads", "--need-app", "--virtualenv", sys.prefix, "--socket", tmp_path / "s"]
+    works(uwsgi, *options, "--wsgi-file", "main.py")
+
+
+@pytest.mark.slow
+def test_in_a_pyinstaller_build(works, tmp_path):
+    """One file is the harder kind: its unpacked copy goes when the application ends."""
+    pytest.importorskip("PyInstaller")
+    unused = ["cryptography", "gssapi", "gevent", "hypothesis", "pydantic", "pytest", "rich", "setuptools"]
+    subprocess.run(
+        [sys.executable, "-m", "PyInstaller", "--onefile", "--log-level=ERROR", "main.py"]
+        + [f"--exclude-module={name}" for name in unused],
+        cwd=tmp_path / "app",
+        env=os.environ | {"PYINSTALLER_CONFIG_DIR": str(tmp_path)},
+        check=True,
+        timeout=150,
+    )
+    works(tmp_path / "app/dist/main")
+
+
+@pytest.mark.parametrize(
+    ("lies", "cause"),
+    [
+        ({"frozen": True}, "frozen application without coordkit's hook"),
+        (
+            {"executable": "/opt/host", "exec_prefix": "/nowhere", "base_exec_prefix": "/nowhere"},
+            "embedded in /opt/host, and there is no /nowhere/bin/python3",
+        ),
+    ],
+)
+def test_where_no_python_can_be_started_that_is_said_at_once(monkeypatch, tmp_path, lies, cause):
+    for name, value in lies.items():
+        monkeypatch.setattr(sys, name, value, raising=False)
+    with pytest.raises(coordkit.StartupError, match=cause):
+        coordkit.sync.attach(tmp_path)
+    with pytest.raises(coordkit.StartupError, match=cause):
+        config = coordkit.MemberConfig(id=1, peers={1: "127.0.0.1:0"}, data_dir=tmp_path)
+        coordkit.sync.open_member(config, process=True).ready(20)
+    with coordkit.sync.open_ensemble(1) as ensemble, ensemble.client() as zk, zk.lock("/taken") as held:
+        with pytest.raises(coordkit.StartupError, match=cause):
+            zk.lock("/taken").run_process(["true"])
+        assert not held.lost
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_waits_until_the_start_has_closed_what_it_opened(monkeypatch):
+    events, real = [], subprocess.Popen
+
+    def fork():
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        events.append("forked")
+        os.waitpid(child, 0)
+
+    def start_slowly(*arguments, **options):
+        forker.start()
+        forker.join(0.2)
+        events.append("started")
+        return real(*arguments, **options)
+
+    forker = threading.Thread(target=fork)
+    monkeypatch.setattr(subprocess, "Popen", start_slowly)
+    watchdog, line = launcher.start_with_line("coordkit.base.watchdog", [str(os.getpid())])
+    with watchdog, line:
+        forker.join(20)
+    assert events == ["started", "forked"]
