@@ -6,8 +6,8 @@
     taken/ticket-…          ephemeral: a consumer that is about to claim, while there are rivals
     waiting/                a lock, so that of all idle consumers only one watches the queue
 
-A claim is made together with a rewrite of the entry, at the version that was read before the list of
-claims. So two consumers cannot both claim an entry, and its version counts the attempts.
+Only one consumer can create `taken/ENTRY`. Its claim also rewrites the entry, whose version thus counts
+the attempts.
 
 After a purge of `entries`, names start again, and a claim could rewrite a namesake of the entry that it read.
 So a consumer takes `entries` past version 0, where a new one starts, and its claim checks that version.
@@ -16,7 +16,7 @@ So a consumer takes `entries` past version 0, where a new one starts, and its cl
 import uuid
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of
@@ -41,10 +41,10 @@ from coordkit.recipes.contender import Contender, ContenderGoneError
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 from coordkit.recipes.lock import Lock
-from coordkit.recipes.queue_index import QueueIndex, entry_prefix, imbalance, priority_of
-from coordkit.recipes.queue_ticket import Ticket, tickets_in
+from coordkit.recipes.queue_index import Look, QueueIndex, entry_prefix, priority_of
+from coordkit.recipes.queue_ticket import Ticket
 
-_LOOKAHEAD = 32
+_QUIET_CLAIMS = 16  # after this many without a rival, a consumer spares itself the ticket
 
 
 class Item(Held):
@@ -72,7 +72,9 @@ class Queue:
         """The node that it works on."""
         self._zk = zk
         self._entries = child_of(self.path, "entries")
-        self._index = QueueIndex(zk._session, self._entries)
+        self._index = QueueIndex(zk._session, self.path)
+        self._tickets_left = 0  # how many more claims draw one
+        self._may_delete = False  # whether it is known that a claim can be given up again
 
     async def put(self, value: bytes, priority: int = 100, *, guard: Guard | None = None) -> None:
         """Add exactly once. Lower priorities, from 0 to 999, come out first."""
@@ -94,7 +96,8 @@ class Queue:
             try:
                 return await commit_once(session, creates, self.path, guard)
             except NoNodeError:
-                await self._zk.ensure_path(self._entries)
+                for parent in (self._index.taken, self._entries):  # a full tree has no room for them later
+                    await self._zk.ensure_path(parent)
 
     def _claim_of(
         self,
@@ -126,20 +129,6 @@ class Queue:
         """The items not yet acknowledged, those being worked on included."""
         stat = await self._zk.exists(self._entries)
         return stat.numChildren if stat else 0
-
-
-def _claimed(claims: list[str]) -> set[str]:
-    return {claim.partition(".")[0] for claim in claims}
-
-
-class _Target(NamedTuple):
-    """An entry that is to be claimed, as it was read."""
-
-    name: str
-    value: bytes
-    stat: Stat
-    entries_version: int
-    has_parent: bool  # whether `taken` exists
 
 
 class Delivery(Holdable[Item]):
@@ -189,87 +178,42 @@ class Delivery(Holdable[Item]):
 
     async def _claim_any(self, contender: Contender, is_first_in_line: bool = False) -> Item | None:
         """The first in line draws a ticket only after a loss, or its own would keep waking it."""
-        index, deadline, ticket = self._queue._index, contender.deadline, Ticket(self._session, self.path)
-        lists, may_draw, may_skip = not index, not (is_first_in_line or index.ran_dry), True
+        queue, ticket = self._queue, Ticket(self._session, self.path)
+        if not queue._may_delete:
+            queue._may_delete = await require_delete(self._session, self.path, contender.deadline)
+        ticket.is_wanted = queue._tickets_left > 0 and not (is_first_in_line or queue._index.ran_dry)
         try:
-            while True:
-                draws = may_draw and ticket.is_needed
-                stat, claims, taken_stat = await self._look(ticket if draws else None, lists, deadline)
-                tickets, taken = tickets_in(claims), _claimed(claims)
-                rank = ticket.rank(tickets)
-                if stat is None:
-                    return None
-                if not lists and not await index.catch_up(stat, deadline):
-                    lists = True
-                    continue
-                index.note(stat, balance := imbalance(stat, taken_stat, len(tickets)))
-                gone = index.count_gone(stat)
-                skip = index.count_gone_from_front(stat, balance) if may_skip else 0
-                name = index.free(skip + rank, taken)
-                if not lists and (not name if skip else gone and index.is_cheaper_to_list(gone)):
-                    lists = True
-                    continue
-                index.ran_dry = name is None
-                if name is None:
-                    return None
-                if ticket.is_needed and not (draws or is_first_in_line):
-                    lists, may_draw = False, True
-                    continue
-                entries_version = await self._mark_entries(stat, deadline)
-                read = self._session.requests.get(child_of(self._queue._entries, name))
-                await self._session.call_all([read], deadline)
-                # A skip that ends on a released entry may have passed others that were released.
-                is_stale = isinstance(read.error, NoNodeError) or bool(skip and read.result()[1].version)
-                if not is_stale:
-                    target = _Target(name, *read.result(), entries_version, taken_stat is not None)
-                    if item := await self._claim(contender, target, ticket):
+            while look := await queue._index.look(ticket, contender.deadline):
+                if ticket.is_wanted or is_first_in_line or not ticket.saw_rivals:
+                    if item := await self._claim(contender, look, ticket):
                         return item
-                may_skip &= not (is_stale or ticket.path)
-                lists, may_draw = is_stale and index.is_cheaper_to_list(_LOOKAHEAD + gone + rank), True
-                ticket.met_rival()
-                if is_stale and not lists:
-                    await index.weed(_LOOKAHEAD + rank + skip, taken, deadline)
-                    index.note(stat, balance)
+                    ticket.saw_rivals = True
+                ticket.is_wanted = True
+            return None
         finally:
+            queue._tickets_left = _QUIET_CLAIMS if ticket.saw_rivals else queue._tickets_left - 1
             ticket.give_up()
 
-    async def _look(
-        self, ticket: Ticket | None, lists: bool, deadline: float
-    ) -> tuple[Stat | None, list[str], Stat | None]:
-        """In one round trip: the Stat of `entries`, and the children and Stat of `taken`."""
-        session, requests, entries = self._session, self._session.requests, self._queue._entries
-        drawing = [ticket.creation()] if ticket and await require_delete(session, self.path, deadline) else []
-        look: Call[Any] = requests.get_children_and_stat(entries) if lists else requests.exists(entries)
-        claims = requests.get_children_and_stat(self.path)
-        await session.call_all([*drawing, claims, look], deadline)
-        if ticket and drawing:
-            ticket.adopt(drawing[0])
-        stat = None if isinstance(look.error, NoNodeError) else look.result()
-        if lists and stat:
-            self._queue._index.replace(*stat)
-            stat = stat[1]
-        return (stat, [], None) if isinstance(claims.error, NoNodeError) else (stat, *claims.result())
-
-    async def _mark_entries(self, stat: Stat | None, deadline: float) -> int:
+    async def _mark_entries(self, stat: Stat, deadline: float) -> int:
         """The version that tells `entries` from one that is made after a purge."""
-        if stat is None or stat.version or stat.dataLength:
-            return stat.version if stat else 0
+        if stat.version or stat.dataLength:
+            return stat.version
         mark = self._session.requests.set(self._queue._entries, b"", 0)
         await self._session.call_all([mark], deadline)
         return 0 if isinstance(mark.error, NoAuthError) else 1
 
-    async def _claim(self, contender: Contender, target: _Target, ticket: Ticket) -> Item | None:
+    async def _claim(self, contender: Contender, look: Look, ticket: Ticket) -> Item | None:
         session, requests = self._session, self._session.requests
-        name, value, stat, entries_version, has_parent = target
-        entry = child_of(self._queue._entries, name)
-        if not has_parent:
+        name, entry = look.name, self._queue._index.path_of(look.name)
+        if not look.has_taken:
             await session.call_all(parents := requests.create_ancestors(self.path), contender.deadline)
             check_ancestors(parents)
-        if stat.version:  # it has been claimed before, perhaps since the claims were listed
-            await session.call_all([claims := requests.get_children(self.path)], contender.deadline)
-            if isinstance(claims.error, NoNodeError) or name in _claimed(claims.result()):
-                return None
-        await require_delete(session, self.path, contender.deadline)
+            await require_delete(session, self.path, contender.deadline)
+        entries_version = await self._mark_entries(look.entries, contender.deadline)
+        try:
+            value, stat = await session.call(requests.get(entry), contender.deadline)
+        except NoNodeError:
+            return None
         unique = uuid.uuid4()
         claim_of = partial(
             self._queue._claim_of, name, unique, version=stat.version, entries_version=entries_version
@@ -284,8 +228,8 @@ class Delivery(Holdable[Item]):
                 claim = claim_of(None)
         contender.prefix, contender.companion = f"{name}.{unique.hex}", child_of(self.path, name)
         contender.creation, path = claim, child_of(self.path, contender.prefix)
-        reread, look = requests.get(entry), contender.first_look(path)
-        await session.call_all([reread, claim, look], contender.deadline)
+        reread, watch = requests.get(entry), contender.first_look(path)
+        await session.call_all([reread, claim, watch], contender.deadline)
         if isinstance(claim.error, BadVersionError | NodeExistsError | NoNodeError):
             return None
         if isinstance(claim.error, OutcomeUnknownError):
@@ -295,9 +239,9 @@ class Delivery(Holdable[Item]):
             claimed = await contender.call(requests.exists(entry))
         else:
             rewritten = claim.result()[-1]
-            if isinstance(look.error, NoNodeError):
+            if isinstance(watch.error, NoNodeError):
                 raise ContenderGoneError
-            contender.adopt(path, own := look.result()[1])
+            contender.adopt(path, own := watch.result()[1])
             claimed = rewritten if isinstance(rewritten, Stat) else stat
         ticket.was_spent()
         if claimed is None:

@@ -1,21 +1,25 @@
 """A consumer's sorted list of a queue's entries, kept current without listing them for every item.
 
-Other consumers remove entries unseen. Their number is known from the parent's Stat, and since every consumer
-takes the first entry that is free, they are the first ones. That holds as long as each claim that ended took
-its entry with it, no entry went in another way, and none was added ahead of them. `imbalance` tells.
+It has every entry, and some that others have removed since. So each look asks which of the first names still
+exist, in the same request as for the claims. New entries have the next sequence numbers, and are asked for
+under each priority that is known. Whatever that leaves unexplained is settled by a listing.
 """
 
-import itertools
 import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of
+from coordkit.client.core.calls import Call
 from coordkit.client.session import Session
-from coordkit.recipes.own_node import children_created
+from coordkit.errors import NoNodeError, ZookeeperError
+from coordkit.recipes.queue_ticket import Ticket
 
 _ENTRY = re.compile(r"entry-[0-9]{3}-[0-9]{10}")
-_NAMES_A_REQUEST = 16  # listing this many names costs about as much as asking after one
-_ALWAYS_LISTED = 512
+_NAMES_A_QUESTION = 4  # listing this many names costs about as much as asking after one
+_MOST_QUESTIONS = 2048
 
 
 def entry_prefix(priority: int) -> str:
@@ -23,100 +27,124 @@ def entry_prefix(priority: int) -> str:
 
 
 def priority_of(entry: str) -> int:
-    return int(entry.split("-")[-2])
+    return int(entry.rpartition("/")[2].split("-")[1])
 
 
-def imbalance(entries: Stat, taken: Stat | None, tickets: int) -> int:
-    """A value that acknowledging an item leaves as it is, and that a release or a plain delete changes.
+def _children_created(stat: Stat) -> int:
+    """Also the next sequence number. cversion counts creates and deletes."""
+    return (stat.cversion + stat.numChildren) // 2
 
-    A claim is two nodes, and the version of `taken` counts the tickets that were ever created.
-    """
-    nodes_ended = children_created(taken) - taken.version - (taken.numChildren - tickets) if taken else 0
-    return nodes_ended - 2 * (children_created(entries) - entries.numChildren)
+
+async def read_together(
+    session: Session, reads: list[Call[Any]], deadline: float, beside: Sequence[Call[Any]] = ()
+) -> list[Any]:
+    """The results of one request, with None for a node that is missing."""
+    await session.call_all([*beside, read := session.requests.multi_read(reads)], deadline)
+    results = [None if isinstance(result, NoNodeError) else result for result in read.result()]
+    for result in results:
+        if isinstance(result, ZookeeperError):
+            raise result
+    return results
+
+
+class Look(NamedTuple):
+    name: str  # of the entry that the consumer is to claim
+    entries: Stat
+    has_taken: bool  # whether the parent of claims exists
 
 
 class QueueIndex:
-    """It has every entry, and some that are gone. Those drop out when they are noticed."""
-
     def __init__(self, session: Session, path: str) -> None:
-        self._session = session
-        self._path = path
         from sortedcontainers import SortedList  # late, since most programs have no queue
 
+        self.entries, self.taken = child_of(path, "entries"), child_of(path, "taken")
+        self.ran_dry = False  # whether the last look found nothing free
+        self._session = session
         self._names: SortedList[str] = SortedList()
         self._prefixes: set[str] = set()
-        self._czxid = self._creates = self._strangers = 0
-        self.ran_dry = False  # whether the last look found nothing free
-        self._imbalance: int | None = None  # when it last had no name that was gone
+        self._czxid = self._creates = 0
+        self._reach = 1  # how many of the first names a look asks after
 
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def count_gone(self, stat: Stat) -> int:
-        return len(self._names) + self._strangers - stat.numChildren
-
-    def note(self, stat: Stat, imbalance: int) -> None:
-        """If every entry that had gone by `stat` is forgotten, later imbalances are compared with this."""
-        if children_created(stat) == self._creates and self.count_gone(stat) <= 0:
-            self._imbalance = imbalance
-
-    def count_gone_from_front(self, stat: Stat, imbalance: int) -> int:
-        """0 unless all that are gone are the first."""
-        is_known = children_created(stat) == self._creates and imbalance == self._imbalance
-        return max(0, self.count_gone(stat)) if is_known else 0
-
-    def free(self, skip: int, taken: set[str]) -> str | None:
-        """The name that has `skip` others before it, not counting those that are taken."""
-        for position in sorted(self._names.index(name) for name in taken if name in self._names):
-            skip += position <= skip
-        return self._names[skip] if skip < len(self._names) else None
-
-    def first(self, count: int, taken: set[str]) -> list[str]:
-        return list(itertools.islice((name for name in self._names if name not in taken), count))
+    def path_of(self, name: str) -> str:
+        return child_of(self.entries, name)
 
     def forget(self, name: str) -> None:
         self._names.discard(name)
 
-    async def existing(self, names: list[str], deadline: float) -> set[str]:
-        looks = [self._session.requests.exists(child_of(self._path, name)) for name in names]
-        await self._session.call_all(looks, deadline)
-        return {name for name, look in zip(names, looks, strict=True) if look.result()}
+    def _in_order(self) -> Iterator[str]:
+        return iter(self._names)
 
-    async def weed(self, count: int, taken: set[str], deadline: float) -> None:
-        """Forget those of the first names that are gone."""
-        names = self.first(count, taken)
-        for name in set(names) - await self.existing(names, deadline):
+    async def look(self, ticket: Ticket, deadline: float) -> Look | None:
+        """The first free entry that no earlier ticket has set aside."""
+        session, requests = self._session, self._session.requests
+        lists = not self._is_worth_asking(self._reach, len(self._names))
+        while True:
+            asked = [] if lists else list(islice(self._in_order(), self._reach))
+            listing = [requests.get_children_and_stat(self.entries)] if lists else []
+            reads = [requests.get(self.entries), requests.get_children(self.taken), *self._questions(asked)]
+            entries, claims, *answers = await read_together(
+                session, reads, deadline, [*ticket.drawing(), *listing]
+            )
+            rank = ticket.rank(claims or [])
+            if entries is None or (lists and isinstance(listing[0].error, NoNodeError)):
+                return None
+            present = self._sift(asked, answers)
+            if lists:
+                self._replace(*listing[0].result())
+            elif (newcomers := await self._newcomers(entries[1], deadline)) is None:
+                lists = True
+                continue
+            else:
+                present |= newcomers
+            taken = {claim.partition(".")[0] for claim in claims or ()}
+            known = self._in_order() if lists else takewhile(present.__contains__, self._in_order())
+            name = next(islice((name for name in known if name not in taken), rank, None), None)
+            if name or lists:
+                # Next time, others will have removed about as many as are now busy or have just gone.
+                self._reach = 1 + len(taken) + 3 * max(len(taken), answers.count(None)) // 2
+                self.ran_dry = name is None
+                return Look(name, entries[1], claims is not None) if name else None
+            self._reach = 2 * self._reach + len(taken) + 8
+            lists = not self._is_worth_asking(self._reach, len(self._names))
+
+    def _is_worth_asking(self, questions: int, names: int) -> bool:
+        requests = self._session.requests
+        size = questions * (len(requests.server_path(self.entries).encode()) + 100)
+        is_small = questions <= _MOST_QUESTIONS and size < requests.max_request_bytes / 2
+        return is_small and questions * _NAMES_A_QUESTION < names
+
+    def _questions(self, names: list[str]) -> list[Call[Any]]:
+        """An entry has no children, so this is the cheapest way to learn that it exists."""
+        return [self._session.requests.get_children(self.path_of(name)) for name in names]
+
+    def _sift(self, names: list[str], answers: list[Any]) -> set[str]:
+        """Those that exist. The others are forgotten."""
+        present = {name for name, answer in zip(names, answers, strict=True) if answer is not None}
+        for name in set(names) - present:
             self.forget(name)
+        return present
 
-    def is_cheaper_to_list(self, questions: int) -> bool:
-        return len(self._names) <= max(_ALWAYS_LISTED, questions * _NAMES_A_REQUEST)
-
-    async def catch_up(self, stat: Stat, deadline: float) -> bool:
-        """False if it takes a listing. `stat` is that of the entries' parent."""
-        if stat.czxid != self._czxid or len(self._names) > 2 * stat.numChildren:
-            return False
-        return children_created(stat) <= self._creates or await self._guess(stat, deadline)
-
-    async def _guess(self, stat: Stat, deadline: float) -> bool:
-        """The new entries' numbers are known, and their priorities are most likely ones seen before."""
-        numbers = range(self._creates, children_created(stat))
-        if not 0 < len(numbers) * len(self._prefixes) * _NAMES_A_REQUEST < stat.numChildren:
-            return False
-        guesses = [f"{prefix}{number:010d}" for number in numbers for prefix in self._prefixes]
-        found = await self.existing(guesses, deadline)
+    async def _newcomers(self, stat: Stat, deadline: float) -> set[str] | None:
+        """Add the entries that were made since the last look. None if it takes a listing."""
+        numbers = range(self._creates, _children_created(stat))
+        if stat.czxid != self._czxid:
+            return None
+        if not numbers:
+            return set()
+        if not self._prefixes or not self._is_worth_asking(
+            len(numbers) * len(self._prefixes), stat.numChildren
+        ):
+            return None
+        names = [f"{prefix}{number:010d}" for number in numbers for prefix in self._prefixes]
+        found = self._sift(names, await read_together(self._session, self._questions(names), deadline))
         if len(found) < len(numbers) or stat.czxid != self._czxid:
-            return False
-        if self._names and min(found) < self._names[-1]:
-            self._imbalance = None
-        for name in found:
-            self.forget(name)  # another consumer of this object may have added it meanwhile
-            self._names.add(name)
+            return None
+        self._names.update([name for name in found if name not in self._names])  # tasks share an index
         self._creates = max(self._creates, numbers.stop)
-        return True
+        return found
 
-    def replace(self, names: list[str], stat: Stat) -> None:
+    def _replace(self, names: list[str], stat: Stat) -> None:
         self._names.clear()
         self._names.update(filter(_ENTRY.fullmatch, names))
-        self._strangers = stat.numChildren - len(self._names)
         self._prefixes = {name[:-10] for name in self._names}
-        self._czxid, self._creates = stat.czxid, children_created(stat)
+        self._czxid, self._creates = stat.czxid, _children_created(stat)
