@@ -367,11 +367,12 @@ class Tree:
         finally:
             self.end(keep=True)
 
-    def persistent_nodes_added(self) -> int:
-        """By the multi so far, less those that it has deleted. Ephemeral nodes do not count."""
+    def nodes_added(self, ephemeral: bool) -> int:
+        """Of one kind, by the multi so far, less those that it has deleted."""
         assert self._undo is not None
         changed = [(self.nodes.get(path), old) for path, (old, *_) in self._undo.items()]
-        return sum(bool(new and not owner_of(new)) - bool(old and not owner_of(old)) for new, old in changed)
+        signed = [(node, sign) for new, old in changed for node, sign in ((new, 1), (old, -1))]
+        return sum(sign for node, sign in signed if node and bool(owner_of(node)) == ephemeral)
 
     def _count_acl(self, acl: bytes) -> None:
         self._acl_allowance -= len(acl)

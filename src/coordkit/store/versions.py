@@ -11,6 +11,7 @@ Every batch in the log names the version that it is applied under, so an old log
         A member stops at a command that it cannot read, where 1 skips the rest of the batch.
     3   The writes of extensions.py, with the parents and the outcomes that they keep track of.
         A move back to 2 makes those parents plain nodes, and forgets the outcomes.
+        A small multi that adds only ephemeral nodes may take the tree a little past its limit.
 
 To change what a request does, guard the change with `caller.rules >= N` and add a line above. N is
 NEWEST_RULES until that version is released; after that, raise NEWEST_RULES. A member keeps every old

@@ -25,13 +25,14 @@ from coordkit.store.node import (
 )
 from coordkit.store.refusal import Refusal
 from coordkit.store.tree import Tree
-from coordkit.store.versions import NEWEST_RULES
+from coordkit.store.versions import EXTENDED_RULES, NEWEST_RULES
 from coordkit.wire.codes import Code, CreateMode, Op
 from coordkit.wire.jute import INT, MULTI_END, MULTI_HEADER, Reader, pack_buffer
 
 MAX_TTL_MS = 2**40 - 1
-# A multi that deletes may bring a small node with it, as a queue's consumer brings its receipt.
+# Both are part of the rules; see `_drains`.
 DELETING_MULTI_ALLOWANCE = 2048
+ROOM_FOR_CLAIMS = 1 << 20
 _unpack_int = INT.unpack_from
 
 
@@ -254,8 +255,13 @@ def _part(opcode: int, reader: Reader, parts: Parts) -> tuple[Write, int]:
     return parts[opcode]
 
 
-def _drains(tree: Tree, size_before: int) -> bool:
-    return tree.size - size_before <= DELETING_MULTI_ALLOWANCE and tree.persistent_nodes_added() < 0
+def _drains(tree: Tree, caller: Caller, size_before: int) -> bool:
+    """A small multi may pass the limit to delete, or for the claim that a queue's consumer needs first."""
+    if tree.size - size_before > DELETING_MULTI_ALLOWANCE:
+        return False
+    if (persistent := tree.nodes_added(ephemeral=False)) or caller.rules < EXTENDED_RULES:
+        return persistent < 0
+    return tree.nodes_added(ephemeral=True) > 0 and tree.size <= tree.max_size + ROOM_FOR_CLAIMS
 
 
 def multi(tree: Tree, caller: Caller, reader: Reader) -> bytes:
@@ -284,7 +290,12 @@ def run_parts(tree: Tree, caller: Caller, reader: Reader, parts: Parts) -> tuple
                 results.append(failed_part(Code.RUNTIME_INCONSISTENCY if failed else refusal.code))
                 failed = True
         # The limit holds for the multi as a whole, which may make room after it has taken some.
-        if not failed and first_past is not None and tree.size > ceiling and not _drains(tree, size_before):
+        if (
+            not failed
+            and first_past is not None
+            and tree.size > ceiling
+            and not _drains(tree, caller, size_before)
+        ):
             failed, later = True, [Code.RUNTIME_INCONSISTENCY] * (len(results) - first_past - 1)
             results = [*map(failed_part, [Code.OK] * first_past + [Code.QUOTA_EXCEEDED] + later)]
         keep = not failed
