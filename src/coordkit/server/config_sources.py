@@ -12,6 +12,7 @@ import attrs
 import cattrs
 
 from coordkit.base.address import Address
+from coordkit.base.typed_text import slip_in
 from coordkit.errors import ConfigurationError
 from coordkit.zab.membership import Server
 
@@ -83,6 +84,15 @@ def structure(cls: type[_Config], values: Mapping[str, Any]) -> _Config:
     return _converter().structure({**values, **read}, cls)
 
 
+def _refuse_slips(cls: type[_Config], values: Mapping[str, Any]) -> None:
+    for name, field in attrs.fields_dict(cls).items():
+        # A slip in a secret fails aloud: each opens a key, or has a syntax of its own.
+        if isinstance(text := values.get(name), str) and field.repr:
+            is_verbatim = field.type in (Path, Path | None, str, str | None)
+            if slip := slip_in(text if is_verbatim else " ".join(text.split())):
+                raise ConfigurationError(f"{name}: {text!r} has {slip}")
+
+
 def read_env(cls: type[_Config], prefix: str, overrides: Mapping[str, Any]) -> _Config:
     variables = {name: prefix + name.upper() for name in attrs.fields_dict(cls)}
     values = {name: value for name, variable in variables.items() if (value := os.environ.get(variable))}
@@ -93,6 +103,7 @@ def read_env(cls: type[_Config], prefix: str, overrides: Mapping[str, Any]) -> _
             for meant in difflib.get_close_matches(other[len(prefix) :].lower(), unset, 1, _MISSPELT_FROM):
                 logger.warning("%r is no setting, and is ignored; did you mean %s?", other, variables[meant])
     try:
+        _refuse_slips(cls, {name: values[name] for name in values.keys() - overrides.keys()})
         return structure(cls, {**values, **overrides})
     except ConfigurationError as error:
         name = str(error).partition(":")[0]
@@ -110,6 +121,7 @@ def read_toml(cls: type[_Config], path: Path, table: str, overrides: Mapping[str
             values = values.get(key)
             if not isinstance(values, dict):
                 raise ConfigurationError(f"there is no table [{table}]")
+        _refuse_slips(cls, values)
         for name, field in attrs.fields_dict(cls).items():
             if field.type in (Path, Path | None) and isinstance(values.get(name), str) and values[name]:
                 values[name] = path.parent / os.path.expanduser(values[name])

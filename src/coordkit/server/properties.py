@@ -8,6 +8,7 @@ from pathlib import Path
 import javaproperties
 
 from coordkit.base.address import Address
+from coordkit.base.typed_text import slip_in
 from coordkit.base.user_files import read_text
 from coordkit.errors import ConfigurationError
 
@@ -39,6 +40,12 @@ class Properties:
         if (written := self._spellings.get(key.lower(), key)) != key:
             raise ConfigurationError(f"{written!r} must be spelled {key}")
         return self.left.pop(key, None)
+
+    def verbatim(self, key: str, *, secret: bool = False) -> str | None:
+        """A name or a password, in which a slip would silently stand for somebody else."""
+        if (text := self.text(key)) and (slip := slip_in(text, secret=secret)):
+            raise ConfigurationError(f"{key}: it has {slip}, which would count as part of it")
+        return text
 
     def number(self, key: str, least: int = 1, most: int = _MAX_NUMBER) -> int | None:
         if (text := self.text(key)) is None:
@@ -76,7 +83,7 @@ class Properties:
         if (text := self.text(key)) is None:
             return None
         # Java would keep these in the name, and start afresh in a directory that nobody meant.
-        if not text or re.search(r"""^["'~]|\s#|\$\{|[\x00-\x1f]""", text):
+        if not text or text.startswith("~") or slip_in(text):
             raise ConfigurationError(
                 f"{key}: {text!r} is not a plain path: no quotes, ~, variables or comment after it, "
                 "and each backslash written as two"

@@ -290,13 +290,13 @@ def _authentication(cfg: Properties) -> dict[str, Any]:
                 f"{key}: add coordkit.jaasFile=PATH, which Java gets as -Djava.security.auth.login.config"
             )
     cfg.text("jaasLoginRenew")  # a member needs no ticket of its own
-    super_password = cfg.text("SASLAuthenticationProvider.superPassword")
+    super_password = cfg.verbatim("SASLAuthenticationProvider.superPassword", secret=True)
     super_keys = ["superUser", *(key for key in cfg.left if key.startswith("superUser."))]
     return {
         "jaas_file": own or javas,
         "jaas_section": cfg.text("sasl.serverconfig"),
         "sasl_users": {"super": super_password} if super_password else None,
-        "sasl_super_users": [cfg.text(key) or "" for key in super_keys],
+        "sasl_super_users": [cfg.verbatim(key) or "" for key in super_keys],
         "required_auth": {"sasl"} if require_sasl else schemes if enforce else None,
         "kerberos_remove_host": cfg.flag("kerberos.removeHostFromPrincipal"),
         "kerberos_remove_realm": cfg.flag("kerberos.removeRealmFromPrincipal"),
