@@ -182,6 +182,22 @@ def test_a_missing_log_and_a_wrong_digest_need_the_operators_word(tmp_path):
     assert b"/a" in tree.nodes and not tree.ephemerals
 
 
+@pytest.mark.parametrize("digest", [(Z + 9, 1), (Z + 1, 1), None], ids=["ahead", "behind its nodes", "none"])
+def test_a_snapshot_that_was_written_during_writes_is_imported_alone(tmp_path, digest):
+    nodes = (
+        node("/a", zxid=Z + 1, pzxid=Z + 5),
+        node("/a/late", zxid=Z + 5),
+        node("/new-acl", zxid=Z + 6, acl=7),
+    )
+    source = write(tmp_path, {"snapshot.300000001": snapshot(*nodes, digest=digest)})
+    imported = admin.import_zookeeper(source, config(tmp_path), with_log=False)
+    assert imported.source_zxid >= Z + 6 and not imported.digest_checked
+    assert any("'/new-acl'" in warning and "only the super user" in warning for warning in imported.warnings)
+    with stopped_directories(tmp_path / "new", None) as directories:
+        tree = read_member(*directories).state.tree
+    assert b"/a/late" in tree.nodes and tree.acls[b"/new-acl"] == encode([(0, "world", "anyone")])
+
+
 def test_a_backup_is_exported_whole(tmp_path):
     backup = Path(__file__).with_name("format_1") / "backup"
     original = read_backup(backup).state
@@ -247,18 +263,21 @@ def cli(*arguments, code=0):
 
 
 def test_sessions_with_any_id_go_on_and_come_back_out(tmp_path):
-    due_next = (105 << 32) + 3  # the id of the first new session: the epoch and a refusal each take a zxid
+    ahead = 1 << 61  # of the clock, so that the first epoch is known
+    # The id of the first new session: the epoch, the move to newer rules and a refusal each take a zxid.
+    due_next = ahead + (101 << 32) + 4
     ids = [0x4100_0000_1234_0001, -(2**56) + 5000, -(2**63) + 7, due_next, 1]
     nodes = [node(f"/{n}", owner=session) for n, session in enumerate(ids)]
     nodes += [node("/ttl", owner=-(2**56) + 2**40 - 1), node("/full", creates=2**31 - 1, acl=1)]
     source = write(tmp_path, WHOLE | {"snapshot.300000001": snapshot(node("/a"), *nodes, sessions=ids)})
     ensemble = ProcessEnsemble(tmp_path / "new", 1)
-    assert "Kept 5 sessions and 5 ephemeral nodes" in cli("import", source, ensemble.config_file(1)).stdout
+    imported = cli("import", source, ensemble.config_file(1), "--above-token", ahead)
+    assert "Kept 5 sessions and 5 ephemeral nodes" in imported.stdout
     with ensemble:
         port = ensemble.ports[1]
         with pytest.raises(ConnectionError):
-            raw.Session(port, last_zxid=200 << 32)
-        eventually(lambda: "has seen zxid 0xc800000000" in ensemble.log(1))
+            raw.Session(port, last_zxid=ahead + (200 << 32))
+        eventually(lambda: "has seen zxid 0x200000c800000000" in ensemble.log(1))
         with pytest.raises(ConnectionError):
             raw.Session(port)
         for n, session_id in enumerate(ids):

@@ -52,6 +52,8 @@ def read_directories(
                 "or use --no-log, if the snapshot is all that there is"
             )
         last = _replay_log(replay, snapshot, end, log_files if with_log else [], progress)
+    if not with_log:
+        replay.accept_fuzzy(end.zxid)
     if replay.zxid < end.zxid:
         raise DamagedDataError(
             f"{snapshot.path} holds writes up to zxid {end.zxid:#x}, and the log ends at {replay.zxid:#x}. "

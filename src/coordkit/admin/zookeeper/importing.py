@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from coordkit.admin.restoring import found_ensemble
 from coordkit.admin.zookeeper.directory import files_directory, read_directories
+from coordkit.admin.zookeeper.replay import LOST_ACL
 from coordkit.disk import layout
 from coordkit.errors import ConfigurationError
 from coordkit.server.config import MemberConfig
@@ -80,8 +81,16 @@ def import_zookeeper(
 
 def _warnings(state: Database, config: MemberConfig, with_log: bool) -> Iterator[str]:
     if not with_log:
-        yield "No log was read, so every write since ZooKeeper began this snapshot is missing."
+        yield (
+            "No log was read, so every write since ZooKeeper began this snapshot may be missing, "
+            "and a multi from that time may be there in part."
+        )
     tree = state.tree
+    if not with_log and (closed := [path for path, acl in tree.acls.items() if acl == LOST_ACL]):
+        yield (
+            f"The snapshot lacks the ACLs of {len(closed)} nodes, such as {min(closed).decode()!r}. "
+            "They admit only the super user, who can set them again."
+        )
     foreign = [
         path for acl, path in {acl: path for path, acl in tree.acls.items()}.items() if not _is_valid(acl)
     ]

@@ -12,7 +12,7 @@ from struct import Struct
 
 from coordkit.admin.zookeeper import format as zk
 from coordkit.admin.zookeeper.format import STORED_STAT, StoredStat
-from coordkit.base.model import path_problem
+from coordkit.base.model import ACL, Id, path_problem
 from coordkit.errors import ProtocolError
 from coordkit.store.access import OPEN_ACL, read_packed_acl
 from coordkit.store.node import MAX_CREATES
@@ -25,6 +25,8 @@ TRANSACTION_HEADER = Struct(">qiqqi")  # session id, xid, zxid, time, opcode
 _DIGEST = Struct(">iq")  # version, value
 _CREATE_SESSION, _DELETE_CONTAINER = -10, 20  # opcodes that no client sends
 _CREATES = (Op.CREATE, Op.CREATE2, Op.CREATE_CONTAINER, Op.CREATE_TTL)
+# For a node whose ACL is newer than the snapshot's table of them. It admits only the super user.
+LOST_ACL = pack_acl([ACL(0, Id("world", "anyone"))])
 _UNUSED_STAT = bytes(STORED_STAT.size)
 
 
@@ -152,6 +154,15 @@ class Replay:
         for path in {*listed, *self._owned.get(session_id, ())}:
             self.expected_digest = None
             self._delete(path)
+
+    def accept_fuzzy(self, end_zxid: int) -> None:
+        """There is no log to even the snapshot out, so each node stays as it was when it was written."""
+        stats = filter(None, map(self._stat, self._stats.keys() - RESERVED | {ROOT}))
+        reached = max(end_zxid, self.zxid, *(max(stat.mzxid, stat.pzxid) for stat in stats))
+        if reached > self.zxid:
+            self.zxid, self.expected_digest = reached, None  # the digest is of no tree that the file holds
+        for path in [path for path, acl in self._acls.items() if acl is None]:
+            self._acls[path] = LOST_ACL
 
     # The result
 
