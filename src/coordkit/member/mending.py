@@ -179,7 +179,7 @@ class Probation:
         self._mender = mender
         self._member = member
         self._why = why
-        self._remains = remains
+        self.remains = remains
         self._folder = folder
         self.problem = (
             f"{why}. It leaves its files as they are, and waits until a majority of its own ensemble "
@@ -189,7 +189,7 @@ class Probation:
     def screen(self, link: int, message: Message) -> Message | None:
         if isinstance(message, Hello):
             return None
-        if isinstance(message, Status) and not may_replace(self._remains, message):
+        if isinstance(message, Status) and not may_replace(self.remains, message):
             return message._replace(state=ServerState.LOOKING, established=False, can_lead=False)
         if isinstance(message, NewEpoch):
             # A leader that is not yet established admits empty members without any proof.

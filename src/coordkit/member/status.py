@@ -13,9 +13,13 @@ from coordkit.zab.quorums import is_first_election, remembers
 if TYPE_CHECKING:
     from coordkit.member.core import MemberCore
 
+_TWO_ENSEMBLES = (
+    "only one ensemble's data can stay: stop each member that has the other's, run `coordkit set-aside` "
+    "there, and start it again"
+)
 _RECOVERY = (
-    "if most voters are lost for good, stop every replica, run `coordkit recover` on a survivor's data "
-    "directory, and start the others empty"
+    "if most voters are lost for good, stop every replica, run `coordkit recover` on one survivor and "
+    "`coordkit set-aside` on the others"
 )
 
 
@@ -153,8 +157,7 @@ def _obstacle(member: "MemberCore") -> str:
     if any(status.vote == peer.id and status.leader_address for status in statuses.values()):
         return f"duplicate id: the others follow another process as member {peer.id}"
     others = sorted(membership.voters - {peer.id})
-    own_id = history.committed_membership.ensemble_id
-    strangers = [m for m, s in statuses.items() if history.founded and s.founded and s.ensemble_id != own_id]
+    strangers = peer.strangers()
     faults = [f"member {m} at {servers[m].address} does not answer" for m in others if m not in statuses]
     faults += [f"member {m} holds another ensemble's data" for m in sorted(strangers)]
     present = {peer.id, *statuses}.difference(strangers)
@@ -167,9 +170,14 @@ def _obstacle(member: "MemberCore") -> str:
         for m in copies
     ]
     first = is_first_election(max([history.last_zxid, *(status.last_zxid for status in heard.values())]))
-    advice = "" if strangers else f" ({_RECOVERY})"
+    advice = f" ({_TWO_ENSEMBLES if strangers else _RECOVERY})"
     if member.settings.join and not history.last_zxid and not any(s.current_epoch for s in statuses.values()):
         summary = "it is set to join, and has found no ensemble"
+        if member.screen:
+            summary = "it has found no ensemble, and founds none while it has a set-aside folder"
+    elif first and history.last_zxid and peer.discovery and not peer.discovery.may_lead_restored:
+        summary = "it was restored, and serves once no other ensemble is in sight"
+        summary += advice if strangers else ""
     elif not membership.is_quorum(present):
         summary = f"no majority of the voters {sorted(membership.voters)} is in reach{advice}"
     elif first and faults and 0 < len(empty) < len(voices):

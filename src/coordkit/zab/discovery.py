@@ -18,6 +18,7 @@ from coordkit.errors import ProtocolError
 from coordkit.zab.membership import MAX_MEMBERS, EnsembleMembership, Server
 from coordkit.zab.messages import NOBODY, Card, Message, ServerState
 from coordkit.zab.moves import publishable
+from coordkit.zab.quorums import is_first_election
 
 if TYPE_CHECKING:
     from coordkit.zab.peer import Peer
@@ -59,6 +60,8 @@ class Discovery:
         self.card = Card(peer.id, False, 0)
         self.may_found = False
         self._is_newcomer = False  # it has not served since it was last outside the membership
+        self.may_lead_restored = False
+        self._alone_since = inf  # since when no other ensemble has been in sight, with DNS answering
         self._leave_by = inf
         self._split_warned_at = -inf
         self._list()
@@ -192,10 +195,26 @@ class Discovery:
             self._is_newcomer = False
         elif not (history.founded and peer.id in history.committed_membership.servers):
             self._is_newcomer = True
+        if history.last_zxid and is_first_election(history.last_zxid):
+            self._look_for_other_ensembles()
         roster_id = 0 if history.founded else self._consider_founding()
         if (card := Card(peer.id, peer.id in self.stopping, roster_id)) != self.card:
             self.card = card
             peer.mesh.tell_visitors(card)
+
+    @property
+    def may_lead_first(self) -> bool:
+        """Whether this member may be its ensemble's first leader."""
+        return self.may_lead_restored if self._peer.history.last_zxid else self.may_found
+
+    def _look_for_other_ensembles(self) -> None:
+        """A restored member is its own majority, so each replica that was restored would be an ensemble."""
+        peer = self._peer
+        if self._answered_at == -inf or peer.strangers():
+            self._alone_since = inf
+        else:
+            self._alone_since = min(self._alone_since, peer.now)
+        self.may_lead_restored = peer.now >= self._alone_since + self.settings.founding_wait
 
     def _complete_roster(self) -> dict[int, Address]:
         peer = self._peer

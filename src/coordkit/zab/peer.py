@@ -31,7 +31,7 @@ from coordkit.zab.messages import (
     Status,
 )
 from coordkit.zab.places import own_directory_id
-from coordkit.zab.quorums import Voice, has_moved
+from coordkit.zab.quorums import Voice, has_moved, is_first_election
 from coordkit.zab.role import Role
 
 SUCCESSION_SECONDS = 2.0
@@ -198,7 +198,7 @@ class Peer:
         history = self.history
         if self.retiring or self.disk_stalled or (self._join and not history.last_zxid):
             return False
-        if self.discovery and not (history.last_zxid or self.discovery.may_found):
+        if self.discovery and is_first_election(history.last_zxid) and not self.discovery.may_lead_first:
             return False
         if (history.last_zxid and not history.current_epoch) or (
             self.founding.survivors and not history.last_zxid
@@ -254,6 +254,12 @@ class Peer:
             str(leader.addresses[0]).encode() if leader else b"",
         )
 
+    def strangers(self) -> set[int]:
+        """The members in touch that hold another ensemble's data than this one."""
+        own = self.history.membership.ensemble_id
+        statuses = self.mesh.statuses() if self.history.founded else {}
+        return {member for member, status in statuses.items() if status.founded and status.ensemble_id != own}
+
     def trusted_statuses(self) -> dict[int, Status]:
         """The statuses of the peers that this member could follow: no copy, and none of another ensemble."""
         history = self.history
@@ -264,7 +270,7 @@ class Peer:
         }
         if history.founded:
             own = history.membership.ensemble_id
-            strangers = {m for m, status in statuses.items() if status.founded and status.ensemble_id != own}
+            strangers = self.strangers()
             for member in sorted(strangers - self._strangers):
                 self.application.report(f"member {member} holds another ensemble's data", warning=True)
             self._strangers = strangers
