@@ -85,7 +85,7 @@ def test_a_restore_never_overwrites(data, tmp_path):
         with pytest.raises(coordkit.StartupError, match="never overwrites"):
             admin.restore(SAMPLE / "backup", target)
     with pytest.raises(coordkit.StartupError, match="never overwrites"):
-        admin.recover(data, config(data))
+        admin.recover(data, config(tmp_path / "other", log_dir=data))
     (tmp_path / "new" / MARKER).touch()  # of a restore that kept its log elsewhere
     with pytest.raises(coordkit.StartupError, match="never overwrites"):
         admin.restore(SAMPLE / "backup", config(tmp_path / "new", log_dir=data))

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from coordkit.admin.membership import members as members
     from coordkit.admin.membership import promote_members as promote_members
     from coordkit.admin.membership import remove_members as remove_members
+    from coordkit.admin.recovering import recover as recover
+    from coordkit.admin.recovering import set_aside as set_aside
     from coordkit.admin.restoring import Restored as Restored
-    from coordkit.admin.restoring import recover as recover
     from coordkit.admin.restoring import restore as restore
     from coordkit.admin.zookeeper.exporting import Exported as Exported
     from coordkit.admin.zookeeper.exporting import export_zookeeper as export_zookeeper

@@ -12,20 +12,19 @@ import contextlib
 import math
 import os
 import re
-import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from coordkit.admin.stored import Stored, read_backup, read_member, stopped_directories
+from coordkit.admin.stored import Stored, read_backup
 from coordkit.base.model import epoch_of, make_zxid
 from coordkit.disk.files import Directory, locked_directories
 from coordkit.disk.storage import Storage
-from coordkit.errors import ConfigurationError, DamagedDataError, StartupError
+from coordkit.errors import ConfigurationError, StartupError
 from coordkit.server.config import MemberConfig
 from coordkit.server.own_identity import new_member_id
-from coordkit.server.restore_marker import MARKER
+from coordkit.server.restore_marker import IN_PLACE_MARKER, MARKER, refuse_if_marked
 from coordkit.store.state import Database
 from coordkit.zab.interfaces import BeginSnapshot, Epochs, FinishSnapshot, SnapshotChunk
 from coordkit.zab.membership import EnsembleMembership, Server, format_servers
@@ -53,6 +52,8 @@ class Restored(NamedTuple):
     """How many of the source's sessions were left out."""
     ephemerals_dropped: int
     """How many ephemeral nodes went with them."""
+    old_files: str | None = None
+    """After a recovery in place: the folder that keeps the survivor's files."""
 
 
 def restore(
@@ -64,26 +65,6 @@ def restore(
     Fencing tokens will also be above `above_token`. `progress` is called with the size of each piece written.
     """
     return found_ensemble(read_backup(Path(backup)), config, above_token, progress)
-
-
-def recover(
-    survivor_dir: _PathLike,
-    config: MemberConfig,
-    *,
-    survivor_log_dir: _PathLike | None = None,
-    above_token: int = 0,
-    progress: _Progress = lambda size: None,
-) -> Restored:
-    """Like `restore`, from all that a stopped member has logged. Its files are left as they are."""
-    return found_ensemble(read_survivor(survivor_dir, survivor_log_dir), config, above_token, progress)
-
-
-def read_survivor(data_dir: _PathLike, log_dir: _PathLike | None) -> Stored:
-    with stopped_directories(Path(data_dir), None if log_dir is None else Path(log_dir)) as directories:
-        stored = read_member(*directories)
-    if stored.membership is None:
-        raise DamagedDataError(f"{data_dir} holds nothing: its member never joined an ensemble")
-    return stored
 
 
 def fresh_epoch(stored: Stored, above_token: int, now: float) -> int:
@@ -106,28 +87,53 @@ def found_ensemble(
     *,
     keep_sessions: bool = False,
 ) -> Restored:
+    member, servers = founder(config)
+    epoch = fresh_epoch(stored, above_token, now := time.time())
+    with locked_directories(config.data_dir, config.log_dir) as (data, logs):
+        refuse_if_marked(data, (IN_PLACE_MARKER,))
+        restored = found(
+            data, logs, stored, member, servers, epoch, os.urandom, progress, keep_sessions=keep_sessions
+        )
+    use_up_the_second(now)
+    return restored
+
+
+def founder(config: MemberConfig) -> tuple[int, Mapping[int, Server]]:
+    """The member's id, and the new ensemble's members."""
     member = new_member_id() if config.id is None else config.id
     # With `discover` it is the only voter, and puts its own address right once it runs.
     servers = config.peers or {member: Server(config.listen_address)}
     if servers[member].observer:
         raise ConfigurationError(f"member {member} is an observer; restore on a voter")
-    now = time.time()
-    epoch, state = fresh_epoch(stored, above_token, now), stored.state
+    return member, servers
+
+
+def use_up_the_second(now: float) -> None:
+    """So that no later restore takes its epoch from the same one."""
+    time.sleep(max(0.0, math.ceil(now) - max(now, time.time())))
+
+
+def found(
+    data: Directory,
+    logs: Directory,
+    stored: Stored,
+    member_id: int,
+    servers: Mapping[int, Server],
+    epoch: int,
+    random_bytes: Callable[[int], bytes],
+    progress: _Progress,
+    *,
+    keep_sessions: bool = False,
+) -> Restored:
+    state = stored.state
     sessions, nodes = len(state.sessions), len(state.tree.nodes)
-    membership = EnsembleMembership(servers, secrets.randbits(56) + 1)
+    membership = EnsembleMembership(servers, int.from_bytes(random_bytes(7)) + 1)
     if not keep_sessions:
         drop_sessions(state, make_zxid(epoch, 0))
     _name_members(state, membership, make_zxid(epoch, 0))
-    with locked_directories(config.data_dir, config.log_dir) as (data, logs):
-        install(data, logs, member, state, membership, epoch, progress)
-    time.sleep(max(0.0, math.ceil(now) - max(now, time.time())))  # so that no later restore has this second
-    return Restored(
-        stored.zxid,
-        epoch,
-        len(state.tree.nodes),
-        sessions - len(state.sessions),
-        nodes - len(state.tree.nodes),
-    )
+    install(data, logs, member_id, state, membership, epoch, progress, random_bytes)
+    left = len(state.tree.nodes)
+    return Restored(stored.zxid, epoch, left, sessions - len(state.sessions), nodes - left)
 
 
 def drop_sessions(state: Database, zxid: int) -> None:
@@ -149,11 +155,12 @@ def install(
     membership: EnsembleMembership,
     epoch: int,
     progress: _Progress,
+    random_bytes: Callable[[int], bytes] = os.urandom,
 ) -> None:
     """A crash leaves the directories untouched, or marked as unfinished, or complete."""
     _clear_the_way(data, logs)
     with contextlib.closing(Storage(data, logs, member_id, snapshots_kept=1)) as storage:
-        storage.open()
+        storage.open(random_bytes)
         storage.write([Epochs(epoch, epoch), BeginSnapshot(make_zxid(epoch, 0), membership.encode(), None)])
         for chunk in state.chunks():
             storage.write([SnapshotChunk(chunk)])
@@ -173,11 +180,11 @@ def _clear_the_way(data: Directory, logs: Directory) -> None:
         with contextlib.closing(data.open(MARKER)) as marker:
             interrupted = marker.read_at(0, marker.size()) == log_place
     for directory in (data, logs):
-        for name in _member_files(directory):
+        for name in member_files(directory):
             if not interrupted:
                 raise StartupError(
                     f"{directory.describe(name)} exists, and a restore or import never overwrites data; "
-                    "move the member's files away first"
+                    "`coordkit set-aside` moves the member's files out of the way"
                 )
             directory.remove(name)
         directory.sync()
@@ -188,5 +195,5 @@ def _clear_the_way(data: Directory, logs: Directory) -> None:
         data.sync()
 
 
-def _member_files(directory: Directory) -> list[str]:
+def member_files(directory: Directory) -> list[str]:
     return sorted(filter(_MEMBER_FILE.fullmatch, directory.names()))

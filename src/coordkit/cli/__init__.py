@@ -30,6 +30,7 @@ COMMANDS = {
     "backup": "coordkit.cli.backups:backup",
     "restore": "coordkit.cli.backups:restore",
     "recover": "coordkit.cli.backups:recover",
+    "set-aside": "coordkit.cli.backups:set_aside",
     "import": "coordkit.cli.migrating:import_zookeeper",
     "export": "coordkit.cli.migrating:export_zookeeper",
     "check": "coordkit.cli.backups:check",

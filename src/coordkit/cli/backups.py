@@ -1,4 +1,4 @@
-"""`coordkit backup`, `restore`, `recover` and `check`."""
+"""`coordkit backup`, `restore`, `recover`, `set-aside` and `check`."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -54,31 +54,54 @@ def restore(file: Path, config: Path | None, above_token: int, as_json: bool) ->
     Run it for one member only. CONFIG is its zoo.cfg or .toml, and its data directory must be empty.
     Without CONFIG it reads the environment, as `serve` does.
     """
-    _found(partial(admin.restore, file, above_token=above_token), config, as_json)
+    _found(partial(admin.restore, file, above_token=above_token), read_config(config), as_json)
 
 
 @click.command()
-@click.argument("directory", type=DIRECTORY)
+@click.argument("directory", type=click.Path(exists=True, path_type=Path), required=False)
 @click.argument("config", type=FILE, required=False)
 @log_dir_option
 @above_token_option
 @json_option
 def recover(
-    directory: Path, config: Path | None, log_dir: Path | None, above_token: int, as_json: bool
+    directory: Path | None, config: Path | None, log_dir: Path | None, above_token: int, as_json: bool
 ) -> None:
-    """Found a new ensemble on a survivor's data DIRECTORY.
+    """Found a new ensemble on a stopped survivor's data.
 
-    This is for a majority that is lost for good. DIRECTORY is only read. CONFIG is one new member's zoo.cfg
-    or .toml, and its data directory must be empty.
-    Without CONFIG it reads the environment, as `serve` does.
+    This is for a majority that is lost for good. Run it for one member only. CONFIG is its zoo.cfg or .toml;
+    without one it reads the environment, as `serve` does. It works in place, and keeps the old files in a
+    folder of the data directory. Given another DIRECTORY, it only reads that, and fills an empty one.
     """
-    _found(
-        partial(admin.recover, directory, survivor_log_dir=log_dir, above_token=above_token), config, as_json
+    if directory and not directory.is_dir():
+        if config:
+            raise click.BadParameter(f"{printable(str(directory))} is not a directory")
+        directory, config = None, directory
+    member = read_config(config)
+    work = partial(
+        admin.recover, directory or member.data_dir, survivor_log_dir=log_dir, above_token=above_token
     )
+    _found(work, member, as_json)
 
 
-def _found(work: Callable[..., admin.Restored], config_file: Path | None, as_json: bool) -> None:
-    config = read_config(config_file)
+@click.command("set-aside")
+@click.argument("config", type=FILE, required=False)
+@json_option
+def set_aside(config: Path | None, as_json: bool) -> None:
+    """Have a stopped member start empty, and keep its files.
+
+    They move to a folder of its data directory. CONFIG is its zoo.cfg or .toml; without one it reads the
+    environment, as `serve` does.
+    """
+    folder = admin.set_aside(read_config(config))
+    if as_json:
+        echo_json({"folder": folder and str(folder)})
+    else:
+        click.echo(
+            f"The files are now in {printable(str(folder))}." if folder else "The member has no files."
+        )
+
+
+def _found(work: Callable[..., admin.Restored], config: MemberConfig, as_json: bool) -> None:
     with progress("Bytes written") as advance:
         restored = work(config, progress=advance)
     if as_json:
@@ -89,28 +112,34 @@ def _found(work: Callable[..., admin.Restored], config_file: Path | None, as_jso
         f"as of zxid {restored.source_zxid:#x}, in a new ensemble at epoch {restored.epoch}.\n"
         f"Dropped {restored.sessions_dropped} sessions and {restored.ephemerals_dropped} ephemeral nodes."
     )
+    if restored.old_files:
+        click.echo(f"The old files are in {printable(restored.old_files)}.")
     echo_how_to_start(config)
 
 
 def echo_how_to_start(config: MemberConfig) -> None:
     if config.discover:
-        click.echo("Start it first, and then the other replicas with empty data directories.")
+        click.echo("Start it, and the other replicas with empty data directories (see `coordkit set-aside`).")
     elif others := [member for member in config.peers if member != config.id]:
         click.echo(
-            f"Start it, and start members {others} with empty data directories. "
+            f"Start it, and start members {others} with empty data directories (see `coordkit set-aside`). "
             "It serves once every voter is up."
         )
 
 
 @click.command()
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("path", type=click.Path(exists=True, path_type=Path), required=False)
 @log_dir_option
 @json_option
-def check(path: Path, log_dir: Path | None, as_json: bool) -> None:
+def check(path: Path | None, log_dir: Path | None, as_json: bool) -> None:
     """Check a backup, or a stopped member's data directory.
 
-    It changes nothing. The exit code is 1 if anything is damaged.
+    It changes nothing. The exit code is 1 if anything is damaged. Without PATH it takes the member's
+    directories from the environment, as `serve` does.
     """
+    if path is None:
+        config = read_config(None)
+        path, log_dir = config.data_dir, log_dir or config.log_dir
     with progress("Files read") as advance:
         findings = admin.check(path, log_dir, progress=advance)
     if as_json:

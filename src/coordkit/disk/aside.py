@@ -44,14 +44,16 @@ def set_aside(data: Directory, logs: Directory, name: str, why: str) -> None:
         directory.sync()
     if layout.IDENTITY in data.names():
         with closing(data.open(layout.IDENTITY)) as identity:
-            _save(folder, layout.IDENTITY, identity.read_at(0, identity.size()))
-    _save(folder, NOTE, f"{why}\n".encode(errors="backslashreplace"))
+            save(folder, layout.IDENTITY, identity.read_at(0, identity.size()))
+    save(folder, NOTE, f"{why}\n".encode(errors="backslashreplace"))
 
 
-def _save(directory: Directory, name: str, content: bytes) -> None:
-    with closing(directory.create(name)) as file:
+def save(directory: Directory, name: str, content: bytes) -> None:
+    """It appears whole or not at all."""
+    with closing(directory.create(name + layout.UNFINISHED)) as file:
         file.write_at(0, content)
         file.sync()
+    directory.rename(name + layout.UNFINISHED, name)
     directory.sync()
 
 

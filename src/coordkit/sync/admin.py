@@ -20,6 +20,7 @@ from coordkit.admin import (
     import_zookeeper,
     recover,
     restore,
+    set_aside,
 )
 from coordkit.client.operations import Operations
 from coordkit.sync.client import Client
@@ -45,6 +46,7 @@ __all__ = [
     "recover",
     "remove_members",
     "restore",
+    "set_aside",
 ]
 
 P = ParamSpec("P")

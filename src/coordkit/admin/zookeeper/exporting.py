@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from coordkit.admin.restoring import fresh_epoch, read_survivor
+from coordkit.admin.recovering import read_survivor
+from coordkit.admin.restoring import fresh_epoch
 from coordkit.admin.stored import read_backup
 from coordkit.admin.zookeeper import format as zk
 from coordkit.base.model import Stat, make_zxid
