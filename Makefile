@@ -68,4 +68,5 @@ docs: $(READY)
 	$(LIMIT) 120 $(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir .venv/doctrees docs site
 
 bench: $(READY)
+	$(LIMIT) 300 $(BIN)/pip install --quiet --editable '.[bench]'
 	$(LIMIT) 3600 $(BIN)/python -m benchmarks
