@@ -111,7 +111,8 @@ async def test_writes_in_blocks_have_their_usual_results_and_errors(cluster):
             await zk.transaction().check("/a", 1).create("/a").commit()
         assert refusal.value.operation == 1
         largest = MAX_FRAME_BYTES - len(zk._session.requests.set("/a", b"").body) - 8
-        assert (await zk.set("/a", bytes(largest))).dataLength == largest
+        with pytest.raises(coordkit.DataTooLargeError):  # there is no room for the check
+            await zk.set("/a", bytes(largest))
     async with zk.lock("/outer") as held:
         assert await held.release()
         await zk.set("/a", b"a release is no loss")

@@ -59,19 +59,27 @@ async def test_release_frees_no_hold_of_another_caller(coord_sim):
             held.check()
 
 
-async def test_release_finds_a_hold_that_was_handed_on_and_does_not_guess(coord_sim):
+async def test_release_frees_only_what_its_caller_asked_for(coord_sim):
     async with coord_sim.client() as zk:
         pool = zk.semaphore("/pool", max_leases=2)
-        for _ in range(2):
-            await pool.acquire()
-            assert await in_own_task(pool.release)
-            await in_own_task(pool.acquire)
-            assert await pool.release()
-        first, second = await in_own_task(pool.acquire), await in_own_task(pool.acquire)
-        with pytest.raises(RuntimeError, match="2 holds"):
+        assert await pool.release() is False
+        mine = await pool.acquire()
+        with pytest.raises(RuntimeError, match=r"held\.release\(\)"):
+            await in_own_task(pool.release)
+        theirs = await in_own_task(pool.acquire)
+        assert pool.held is mine and await pool.release()
+        with pytest.raises(RuntimeError, match=r"held\.release\(\)"):
             await pool.release()
-        assert (await first.release(), await first.release()) == (True, False)
-        assert await zk.get_children("/pool") == [second._contender.name]
+        assert await zk.get_children("/pool") == [theirs._contender.name]
+        assert (await theirs.release(), await theirs.release()) == (True, False)
+
+
+def test_a_stray_finally_frees_no_hold_of_another_thread(zk):
+    lock = zk.lock("/lock")
+    held = lock.acquire()
+    with ThreadPoolExecutor(1) as pool:
+        assert "held.release()" in str(pool.submit(lock.release).exception(20))
+        assert zk.exists(held.path) and pool.submit(held.release).result(20)
 
 
 async def test_consume_does_not_guess_between_two_items(coord_sim):
@@ -188,9 +196,11 @@ def test_blocking_holds_have_blocking_methods(zk):
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("server_kind", ["coordkit"])
 @pytest.mark.parametrize("within", ["coordkit.sync.holds", pytest.param("coordkit.", marks=pytest.mark.slow)])
-def test_an_interrupt_at_any_call_leaves_no_node(zk, within):
+@pytest.mark.parametrize("recipe", ["lock", "once"])
+def test_an_interrupt_at_any_call_leaves_no_node(zk, within, recipe):
     """Signal handlers run where a function starts or a call returns, the start of `__exit__` included."""
-    lock = zk.lock("/lock")
+    lock = zk.lock("/lock", timeout=10) if recipe == "lock" else zk.once("/lock", "key", timeout=10)
+    forget = getattr(lock, "forget", list)
     zk.ensure_path("/lock")
     for doomed in itertools.count():
         steps = itertools.count()
@@ -209,10 +219,12 @@ def test_an_interrupt_at_any_call_leaves_no_node(zk, within):
             kept = error  # a traceback that lives on must not keep the lock
         else:
             break
-        with zk.lock("/lock", timeout=10):
+        forget()
+        with lock:
             pass
-        assert not (zk._session.open_blocks or zk._session.owners or lock.is_acquired), kept
-    assert doomed > 5
+        forget()
+        assert not (zk._session.open_blocks or lock.held), kept
+    assert doomed > (5 if recipe == "lock" else 2)
 
 
 @on_loops

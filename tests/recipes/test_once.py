@@ -1,4 +1,6 @@
 import contextlib
+import contextvars
+import math
 
 import anyio
 import pytest
@@ -6,6 +8,8 @@ import trio
 
 import coordkit
 from coordkit.client.driver import plain_task_group
+from coordkit.wire.codes import Op
+from coordkit.wire.jute import MULTI_HEADER
 from tests.support.clients import everywhere, mostly_slow
 
 
@@ -71,12 +75,52 @@ def test_work_whose_success_could_not_be_marked_does_not_start(zk):
         zk.once("/once", "key").run(pytest.fail)
 
 
-async def test_old_keys_are_forgotten_only_on_request(coord_sim):
+async def test_each_mark_keeps_its_own_forget_after(coord_sim):
     async with coord_sim.client() as zk:
-        for key in "ab":
-            await zk.once("/once", key).run(trio.sleep, 20)
-        await zk.once("/once", "c", forget_after=10).run(list)
-        assert sorted(await zk.get_children("/once/done")) == ["b", "c"]
+        for key, seconds in {"for ever": None, "long": 100, "inf": math.inf, "short": 10}.items():
+            await zk.once("/once", key, forget_after=seconds).run(list)
+        await trio.sleep(20)
+        await zk.once("/once", "new", forget_after=15).run(list)
+        assert sorted(await zk.get_children("/once/done")) == ["for%20ever", "inf", "long", "new"]
+
+
+@pytest.mark.parametrize("marks", [0, 2000])
+async def test_without_ttl_nodes_successes_share_the_cost_of_forgetting(coord_sim, monkeypatch, marks):
+    async with coord_sim.client() as zk:
+        session, reads = zk._session, []
+        send, get = session.send, session.requests.get
+
+        def refuse_ttl(call, *args):
+            if call.op == Op.MULTI and MULTI_HEADER.pack(Op.CREATE_TTL, False, -1) in call.body:
+                call.error, call.done = coordkit.UnimplementedError(), True
+                return call
+            return send(call, *args)
+
+        await zk.once("/once", "kept").run(list)
+        async with zk.batch() as batch:
+            for number in range(marks):
+                batch.create(f"/once/done/old{number}")
+        monkeypatch.setattr(session, "send", refuse_ttl)
+        monkeypatch.setattr(type(session.requests), "get", lambda _, *args: reads.append(1) or get(*args))
+        for number in range(20):
+            assert await zk.once("/once", str(number), forget_after=10 if number else 1e6).run(trio.sleep, 4)
+        if marks:
+            assert len(reads) < 3 * marks  # and not 20 times
+        else:
+            left = set(await zk.get_children("/once/done"))
+            assert left == {"kept", "0", "17", "18", "19"}
+
+
+@pytest.mark.parametrize("forget_after", [None, 60])
+def test_a_tree_that_fills_up_during_the_work_still_takes_the_mark(forget_after):
+    with coordkit.sync.open_ensemble(1, max_tree_bytes=20_000) as ensemble, ensemble.client() as zk:
+        zk.create("/fill")
+        with zk.once("/once", "key", forget_after=forget_after):
+            for size in (1000, 10, 1):
+                with contextlib.suppress(coordkit.QuotaExceededError):
+                    while True:
+                        contextvars.Context().run(zk.set, "/fill", zk.get("/fill")[0] + bytes(size))
+        assert zk.once("/once", "key").is_done()
 
 
 async def test_a_stale_member_does_not_repeat_the_work(coord_sim):

@@ -118,6 +118,7 @@ class Story:
                     await stack.enter_async_context(self.sim.client(timeout=TIMEOUT))
                     for _ in range(self.clients + 1)
                 ]
+                observers = len(director._session.observers)  # the client's own
                 await self.prepare(director)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.direct, director)
@@ -129,7 +130,7 @@ class Story:
                 for zk in clients:
                     assert await zk.get_ephemerals() == []
                     session = zk._session
-                    assert not (session.owners or session.observers or session.open_blocks)
+                    assert len(session.observers) == observers and not session.open_blocks
                     assert not list(session.machine.watches.listed())
 
 

@@ -1,4 +1,7 @@
-"""Cancels an asyncio task once, as `asyncio.timeout` does, so that its clean-up can await."""
+"""Cancels an asyncio task as `asyncio.timeout` does, so that its clean-up can await.
+
+One cancellation is easily swallowed, so a block that is still open after a grace is cancelled again.
+"""
 
 import asyncio
 import sys
@@ -17,12 +20,15 @@ _COUNT_CAN_BE_STALE = sys.version_info < (3, 13)
 class AsyncioScope:
     """Nested scopes share one cancellation, so a second loss does not cut short the first one's clean-up."""
 
+    hold: Any  # a `Held`
+
     def __enter__(self) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._task = task
         self._earlier_requests = task.cancelling()
         self._requests_before_ours = self._earlier_requests
+        self._timer: asyncio.TimerHandle | None = None
         self._wanted = False  # cancel() was called
         self._requested = False  # one of the task's cancel requests is this scope's to take back
         self._unwinding = False  # a cancellation is on its way out through this scope
@@ -31,8 +37,24 @@ class AsyncioScope:
 
     def cancel(self) -> None:
         # Not at once: a task that cancels itself and then leaves the scope would stay cancelled.
+        loop = self._task.get_loop()
+        if self._timer is None:
+            self._timer = loop.call_later(self.hold._grace, self._insist)
+        # A task that somebody else has cancelled is cleaning up, and an orderly stop can wait for that.
+        if not (self.hold._stopped_in_order and self._task.cancelling() > self._earlier_requests):
+            self._wanted = True
+            loop.call_soon(self._deliver)
+
+    def _insist(self) -> None:
+        if self._task.done():  # the block is in a generator that nobody has closed
+            return
+        self._timer = self._task.get_loop().call_later(self.hold._grace / 10, self._insist)
         self._wanted = True
-        self._task.get_loop().call_soon(self._deliver)
+        self._task.cancel(_MESSAGE)
+        if any(scope._requested for scope in self._nest):
+            self._task.uncancel()  # it is the same request
+        else:
+            self._own_request()
 
     def _deliver(self) -> None:
         if self in self._nest and not self._unwinding:
@@ -42,7 +64,7 @@ class AsyncioScope:
             if self._task.cancelling() != self._requests_before_ours:
                 # Let those land first, or one CancelledError would stand for them and for ours.
                 self._requests_before_ours = self._task.cancelling()
-                self.cancel()
+                self._task.get_loop().call_soon(self._deliver)
             elif self._task.cancel(_MESSAGE):
                 self._own_request()
 
@@ -56,11 +78,14 @@ class AsyncioScope:
         task, nest = self._task, self._nest
         waiting = [scope for scope in nest[: nest.index(self)] if scope._wanted and not scope._unwinding]
         nest.remove(self)
+        if self._timer is not None:
+            self._timer.cancel()
         if not nest:
             del _scopes_of[task]
         cancelled = isinstance(error, asyncio.CancelledError)
         # Callers take these endings as a reason to try again, so none may hide a cancellation.
         lost = self._requested if error is None else stems_from(error, (LockLostError, *OUTAGES))
+        lost |= self._timer is not None and isinstance(error, GeneratorExit)
         if self._requested and waiting and (cancelled or lost):
             waiting[-1]._requests_before_ours = self._requests_before_ours
             waiting[-1]._own_request()
@@ -83,7 +108,7 @@ class AsyncioScope:
 
         A request that is still meant is on its way out, so its CancelledError is in the error's context.
         """
-        if not _COUNT_CAN_BE_STALE or error is None:
+        if not _COUNT_CAN_BE_STALE or error is None or isinstance(error, GeneratorExit):
             return False
         if self._requested and self._task.cancelling() > self._requests_before_ours:
             return False

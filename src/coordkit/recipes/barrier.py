@@ -26,7 +26,6 @@ from coordkit.errors import (
     OutcomeUnknownError,
     SessionExpiredError,
 )
-from coordkit.recipes.claim import Claim
 from coordkit.recipes.contender import Contender, ContenderGoneError, sequence_of
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
@@ -117,13 +116,11 @@ class DoubleBarrier(Holdable[Round]):
     def _prefix(self, unique: uuid.UUID) -> str:
         return f"{unique.hex}__among_{self.num_clients:d}{_PARTY}"
 
-    async def _attempt(self, claim: Claim[Round], contender: Contender) -> Round | None:
+    async def _attempt(self, contender: Contender) -> Round | None:
         """A party that lost its place lines up again only if it cannot have been counted in a round."""
         contender.outlasts_expiry = False
         try:
-            if (held := await super()._attempt(claim, contender)) is None and await self._may_have_missed(
-                contender
-            ):
+            if (held := await super()._attempt(contender)) is None and await self._may_have_missed(contender):
                 raise LockLostError(
                     self.path, "this party lost its place while it waited, and its round may have begun"
                 )

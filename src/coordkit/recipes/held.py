@@ -1,12 +1,14 @@
 """What it means to hold something: a token, a guard for writes, and a signal on loss."""
 
 import contextlib
+import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
+import anyio
 import anyio.to_thread
 
 from coordkit.client.core.calls import Hold, Signal
@@ -14,19 +16,36 @@ from coordkit.client.core.machine import RAN_OUT, UNCONFIRMED
 from coordkit.client.fence import fenced_by, fences
 from coordkit.client.session import Flag, Job, Session
 from coordkit.errors import ConnectionClosedError, LockLostError
+from coordkit.recipes.caller import Caller
 from coordkit.recipes.contender import Contender, ContenderGoneError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+CANCELLED = "cancel() was called"
 _RELEASED = "it was released"
+
+
+def refuse_unrun(result: T) -> T:
+    if inspect.iscoroutine(result):
+        result.close()
+    elif not (inspect.isgenerator(result) or inspect.isasyncgen(result)):
+        return result
+    raise TypeError(f"the function returned {result!r}, whose work has not run; is an `await` missing?")
 
 
 class Held:
     """A hold on a lock or another recipe. Pass it as `guard=` to fence a write from outside its block."""
 
-    _releaser: Callable[[], Awaitable[bool]]  # set by the recipe
     _interchangeable = True  # whether a caller that has several may be left to release any of them
+
+    _owner: Caller | None = None  # from its start until its release
+    _reason: str | None = None
+    _unfinished = ""  # why its work must not be recorded as done
+    _released = _is_removed = _block_failed = False
+    _fences_writes = True
+    _threads = 0  # calls of `to_thread` whose function has not ended
+    _threads_must_stop = False
 
     def __init__(self, contender: Contender) -> None:
         self._contender = contender
@@ -35,16 +54,10 @@ class Held:
         self.token = contender.token
         """Larger than the token of every earlier holder that this one had to wait for."""
         self._reactions: list[Callable[[], object]] = []  # run at once on loss; they must not block
-        self._fences_writes = True
         self._session = contender.session
         self._hold = Hold(contender.confirmation, self._lose, inf)
-        self._reason: str | None = None
-        self._released = False
-        self._unfinished = ""
         self._acquiring_thread = threading.get_ident()
         self._sleepers: list[threading.Event] = []
-        self._threads = 0  # calls of `to_thread` whose function has not ended
-        self._threads_must_stop = False
         self._threads_ended = Flag()
 
     @property
@@ -69,7 +82,11 @@ class Held:
 
     async def release(self) -> bool:
         """Release this very hold, from any task. False if it had been lost or released."""
-        return await self._releaser()
+        self._session.refuse_if_forked()
+        if self._owner is None:
+            return False
+        await self._release(wait=True)
+        return self._reason is None
 
     def on_lost(self, callback: Callable[[Self], object]) -> None:
         """Call `callback(held)` on loss, in a task or thread of its own."""
@@ -106,6 +123,9 @@ class Held:
 
         A thread cannot be cancelled. It finds `lost` true once the hold is lost or its block is over.
         """
+        return await self._in_thread(partial(function, *args, **kwargs))
+
+    async def _in_thread(self, function: Callable[[], T], limiter: anyio.CapacityLimiter | None = None) -> T:
         await self._thread_begins()
         turn = threading.Lock()  # taken by the thread, or by a caller that is cancelled before it starts
 
@@ -113,13 +133,13 @@ class Held:
             if not turn.acquire(blocking=False):
                 raise LockLostError(self._contender.parent, "the call was cancelled")
             try:
-                return self._call_fenced(partial(function, *args, **kwargs))
+                return self._call_fenced(function)
             finally:
                 with contextlib.suppress(RuntimeError):  # the loop has ended
                     self._session.loop.soon_from_any_thread(self._thread_ends)
 
         try:
-            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
         finally:
             if turn.acquire(blocking=False):
                 self._thread_ends()
@@ -133,7 +153,12 @@ class Held:
     def _call_fenced(self, function: Callable[[], T]) -> T:
         self.check()
         with fenced_by((*(hold for hold in fences.get() if hold is not self), self)):
-            return function()
+            result = function()
+        try:
+            return refuse_unrun(result)
+        except TypeError:  # a pool may keep the error to itself
+            self._spoil("to_thread() was given an async function or a generator")
+            raise
 
     def _thread_ends(self) -> None:
         with self._session.lock:
@@ -145,7 +170,8 @@ class Held:
     # For the client's fence
 
     def _write_refusal(self) -> LockLostError | None:
-        if self._fences_writes and (reason := self.reason):
+        reason = self.reason or (self._block_failed and "its block has failed")
+        if reason and self._fences_writes and not self._session.forked:
             return LockLostError(
                 self._contender.parent, f"no longer held, so the write was refused: {reason}"
             )
@@ -153,6 +179,12 @@ class Held:
 
     def _guards_writes_of(self, session: Session) -> bool:
         return session is self._session and self._fences_writes and not self._released
+
+    def _yields_to(self, later: "Held") -> bool:
+        """Whether a task that has outlived this block drops its fence. It may take the same thing afresh."""
+        return self._released and (
+            not self._write_refusal() or self._contender.parent == later._contender.parent
+        )
 
     def _spoil(self, reason: str) -> None:
         self._unfinished = reason
@@ -172,6 +204,22 @@ class Held:
         return RAN_OUT if now >= self._hold.until else UNCONFIRMED
 
     @property
+    def _stopped_in_order(self) -> bool:
+        """Whether it was given up on purpose, so that nobody else can have it before it is released."""
+        return self._reason in (CANCELLED, "the client was closed")
+
+    @property
+    def _grace(self) -> float:
+        """Seconds for clean-up after a loss: less than the session still has if the holder is cut off."""
+        return self._session.machine.timeout / 5
+
+    @property
+    def _seconds_left(self) -> float:
+        """Until it is lost, unless the session is confirmed again."""
+        until = min(self._session.machine.lease.until, self._hold.until)
+        return 0.0 if self.lost else max(0.0, until - self._session.now())
+
+    @property
     def _awaits_release(self) -> bool:
         """Whether its node stays in the way until the holder releases it."""
         try:
@@ -187,6 +235,12 @@ class Held:
     @property
     def _has_threads(self) -> bool:
         return self._threads > 0
+
+    def _belong_to(self, owner: Caller, holders: dict[Any, None], path: str) -> None:
+        self._holders, self._key = holders, (self._session, path)
+        self._owner = owner
+        holders[self] = None
+        owner.holds.setdefault(self._key, []).append(self)
 
     def _begin(self) -> None:
         self._contender.on_gone = self._lose
@@ -209,12 +263,55 @@ class Held:
     def _stop_threads(self) -> None:
         self._threads_must_stop = True
         if self._threads:
+            self._spoil("a thread that still worked under it was told to stop")
             self._wake_sleepers()
 
     async def _join_threads(self) -> None:
         self._stop_threads()
         with contextlib.suppress(ConnectionClosedError):
             await self._session.wait(self._threads_ended)
+
+    async def _conclude(self) -> None:
+        """Raise unless the work ran to its end, with every write. The hold may then serve other work."""
+        if self._threads:
+            await self._join_threads()
+            self._threads_must_stop = self._released or self._threads > 0
+        if self._unfinished:
+            raise LockLostError(
+                self._contender.parent, f"the work does not count as done: {self._unfinished}"
+            )
+
+    async def _release(self, wait: bool) -> None:
+        if self._owner is None:
+            return
+        try:
+            self._disown()
+            if wait and not self.lost:
+                await self._session.settle(self._removal())
+                self._is_removed = True
+                if self._contender.gone:
+                    self._found_missing()
+                if self._contender.refusal is not None:
+                    raise self._contender.refusal
+        finally:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        """Release without waiting. It may be repeated, and follow any interrupt."""
+        if not self._is_removed:
+            self._disown()
+            self._session.start(self._removal())
+            self._is_removed = True
+
+    def _disown(self) -> None:
+        self._end()
+        if (owner := self._owner) is not None:
+            self._holders.pop(self, None)
+            if others := [held for held in owner.holds.get(self._key, ()) if held is not self]:
+                owner.holds[self._key] = others
+            else:
+                owner.holds.pop(self._key, None)
+            self._owner = None
 
     def _end(self) -> None:
         self._reason = self._loss

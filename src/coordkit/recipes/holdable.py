@@ -3,15 +3,13 @@
 import contextlib
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
 from math import inf
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
-from weakref import WeakKeyDictionary
 
 from coordkit.base.paths import child_of
 from coordkit.client.core.requests import normal_path
-from coordkit.client.fence import OUTAGES, fences, stems_from
+from coordkit.client.fence import OUTAGES, fenced_by, fences, stems_from
 from coordkit.client.operations import Operations
 from coordkit.client.session import Flag, log
 from coordkit.errors import (
@@ -28,15 +26,22 @@ from coordkit.errors import (
     SessionExpiredError,
     ThrottledError,
 )
-from coordkit.recipes import blocks
-from coordkit.recipes.claim import Claim, Claimant, current_caller, next_serial
+from coordkit.recipes.block import Block
+from coordkit.recipes.caller import Caller, current_caller
 from coordkit.recipes.contender import Contender, ContenderGoneError, WouldWaitError
-from coordkit.recipes.held import Held
-from coordkit.recipes.offering import offering_hold
+from coordkit.recipes.held import CANCELLED, Held
+from coordkit.recipes.work import call_under, offering_hold
 
 H = TypeVar("H", bound=Held)
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_STALLED_RUNS = 3
+YOUNG_RUN_SECONDS = 600.0  # a later stall does not count: a leader's machine may be paused now and then
+_KEEPS_STALLING = (
+    f"{_STALLED_RUNS} runs in a row lost their hold to a stall of this process; if the work blocks the event "
+    "loop, make it a plain function or use held.to_thread(); if it holds the GIL, raise the session timeout"
+)
 
 
 class Holdable(Generic[H]):
@@ -55,12 +60,9 @@ class Holdable(Generic[H]):
         self._session = zk._session
         self._timeout = timeout
         self._waiting: set[Contender] = set()
-        self._holders: dict[H, Claim[H]] = {}
-        self._blocks: dict[Claim[H], None] = {}  # also those that were released before their end
-        # Since when a caller has had nothing, and whether that is because its `acquire` failed.
-        self._empty_handed: WeakKeyDictionary[Claimant, tuple[int, bool]] = WeakKeyDictionary()
-        self._last_interrupted = -1  # when an `acquire` was last cancelled, on whose behalf nobody can tell
-        self._runs: dict[Claim[H], None] = {}
+        self._holders: dict[H, None] = {}
+        self._blocks: dict[Block, None] = {}  # also those that were released before their end
+        self._runs: dict[Block, None] = {}
         self._cancellations = 0
         self._cancels_next_run = False
 
@@ -71,20 +73,24 @@ class Holdable(Generic[H]):
         raise NotImplementedError
 
     async def _finish(self, held: H) -> None:
-        """The last step of a block that ended well, while it is still held."""
+        """Record that the work is done, while it is still held."""
+
+    def _give_up(self, held: H, error: BaseException | None) -> None:
+        """Called in place of `_finish`, before the node is removed."""
 
     @property
     def held(self) -> H | None:
         """What the calling task or thread holds through this object, or else its only hold."""
         with self._session.lock:
-            holders = list(self._holders.items())
-        if len(holders) <= 1:
-            return holders[0][0] if holders else None
+            if len(self._holders) <= 1:
+                return next(iter(self._holders), None)
+            mine: list[Any] = self._own_holds() or [held for held in fences.get() if held in self._holders]
+            return mine[-1] if mine else None
+
+    def _own_holds(self) -> list[H]:
         caller = current_caller(self._session.callers)
-        if own := [held for held, claim in holders if claim.belongs_to(caller)]:
-            return own[-1]
-        inherited = [(held, claim) for held, claim in reversed(holders) if caller.descends_from(claim.caller)]
-        return max(inherited, key=lambda pair: pair[1].caller.serial)[0] if inherited else None
+        holds = caller.holds.get((self._session, self.path), ())
+        return [held for held in holds if held._owner is caller and held in self._holders]
 
     @property
     def is_acquired(self) -> bool:
@@ -99,74 +105,68 @@ class Holdable(Generic[H]):
         Nothing is cancelled on loss: watch the result's `lost`, or prefer a `with` block.
         """
         # Not `async def`, because `wait_for` runs the coroutine in a task that cannot tell who made it.
-        claim: Claim[H] = Claim()
-        with contextlib.suppress(RuntimeError):  # outside the event loop
-            claim.requester = current_caller(self._session.callers)
-            self._empty_handed[claim.requester] = claim.serial, True  # the coroutine may never start
-        return self._acquire_for(claim, blocking, self._timeout if timeout is None and blocking else timeout)
+        owner = current_caller(self._session.callers)
+        owner.asked = self
+        return self._acquire_for(owner, blocking, self._timeout if timeout is None and blocking else timeout)
 
-    async def _acquire_for(self, claim: Claim[H], blocking: bool, timeout: float | None) -> H | None:
+    async def _acquire_for(self, owner: Caller, blocking: bool, timeout: float | None) -> H | None:
         try:
-            return await self._acquire(timeout, claim, blocking)
+            return await self._acquire(timeout, None, owner if owner.runner else None, blocking)
         except WouldWaitError:
             return None
-        except BaseException as error:
-            if claim.requester is claim.caller and not isinstance(error, Exception):
-                self._last_interrupted = next_serial()
-            raise
-        finally:
-            if claim.requester is not None and claim.held is None:
-                self._empty_handed[claim.requester] = next_serial(), True
 
     async def _acquire(
-        self, timeout: float | None, claim: Claim[H] | None = None, blocking: bool = True
+        self,
+        timeout: float | None,
+        block: Block | None = None,
+        owner: Caller | None = None,
+        blocking: bool = True,
     ) -> H:
-        session, claim = self._session, claim or Claim()
-        claim.caller = caller = current_caller(session.callers)
-        self._cancels_next_run = False
-        cancellations = self._cancellations
+        session, caller = self._session, current_caller(self._session.callers)
+        cancellations, self._cancels_next_run = self._cancellations, False
+        deadline = inf if timeout == 0 else session.deadline(timeout)
+        contender = held = None
         try:
-            deadline = inf if timeout == 0 else session.deadline(timeout)
-            held = None
             while held is None:
                 if cancellations != self._cancellations:
                     raise CancelledError(self.path)
                 may_wait = blocking and timeout != 0 and not self._is_in_own_way(caller)
-                claim.contender = Contender(
-                    session, self.path, self._prefix(uuid.uuid4()), deadline, may_wait
-                )
+                contender = Contender(session, self.path, self._prefix(uuid.uuid4()), deadline, may_wait)
                 try:
-                    held = await blocks.outside_all(self._attempt(claim, claim.contender))
+                    # Lining up overwrites nothing, so a block that is lost may do it, as for its clean-up.
+                    with fenced_by(()) if fences.get() else contextlib.nullcontext():
+                        held = await self._attempt(contender)
                 except WouldWaitError:
-                    await session.settle(claim.contender.removal())
-                    claim.contender = None
+                    await session.settle(contender.removal())
+                    contender = None
                     if not blocking:
                         raise
                     if timeout == 0:
                         raise LockTimeout(self.path, "it cannot be had without waiting") from None
                     if self._is_in_own_way(caller):
                         raise LockReentryError(self.path) from None
-            held._releaser = partial(self._release_for_user, held)
-            self._holders[held] = claim
-            if self._excludes_itself:
-                session.owners.setdefault((self.path, caller.waiter), []).append(held)
+            if block is not None:
+                block.held, block.runner = held, caller.runner
+            held._belong_to(owner or caller, self._holders, self.path)
+            held._begin()
             return held
         except BaseException:
-            self._abandon(claim)
-            self._empty_handed[caller] = next_serial(), True
+            if held is not None:
+                held._abandon()
+            elif contender is not None:
+                session.start(contender.removal())
             raise
 
-    def _is_in_own_way(self, caller: Claimant) -> bool:
-        return any(held._awaits_release for held in self._session.owners.get((self.path, caller.waiter), ()))
+    def _is_in_own_way(self, caller: Caller) -> bool:
+        holds = caller.holds.get((self._session, self.path))
+        return bool(holds and self._excludes_itself and any(held._awaits_release for held in holds))
 
-    async def _attempt(self, claim: Claim[H], contender: Contender) -> H | None:
+    async def _attempt(self, contender: Contender) -> H | None:
         """None if it has to start again with a new contender."""
         self._waiting.add(contender)
         try:
             held = await self._wait_until_held(contender)
             await contender.prove()
-            claim.held = held
-            held._begin()
             return held
         except OperationTimeoutError:
             raise LockTimeout(self.path) from None
@@ -181,96 +181,46 @@ class Holdable(Generic[H]):
     # Releasing
 
     async def release(self) -> bool:
-        """Release the caller's hold. False if it has none, or it had been lost.
+        """Release the hold that this task or thread asked for. False if it had been lost, or it got none.
 
-        A caller that did not acquire may release the only hold, unless that is a block's. Where it is not
-        clear which hold is meant, RuntimeError is raised: use `held.release()`.
+        Any other caller gets RuntimeError while somebody holds through this object: use `held.release()`.
         """
         self._session.refuse_if_forked()
-        if (held := self._releasable()) is not None:
-            return await self._release_for_user(held)
-        since, failed = self._empty_handed.get(current_caller(self._session.callers), (0, False))
-        # A `finally` after an `acquire` that failed cannot mean the holds that it waited for.
-        if any(not failed or claim.serial > since for claim in self._holders.values()):
-            raise RuntimeError(f"{self.path!r} is held by another task or thread; call release() on the hold")
-        return False
-
-    def _releasable(self) -> H | None:
-        """The hold that the caller means. Never one whose holder would run on unawares beside the next."""
         caller = current_caller(self._session.callers)
-        if own := [held for held, claim in self._holders.items() if claim.belongs_to(caller)]:
-            meant = own[-1:] if own[0]._interchangeable or self._holders[own[-1]].is_block else own
-        else:
-            loose = {held: claim for held, claim in self._holders.items() if not claim.is_block}
-            since, _ = self._empty_handed.get(caller, (None, False))
-            # Acquired on the caller's behalf, as by the task that `wait_for` makes.
-            meant = [
-                held
-                for held, claim in loose.items()
-                if claim.caller.descends_from(caller) and claim.serial > (since or 0)
-            ]
-            # A hold may be handed on, but this may be the `finally` around a helper that `wait_for` ended.
-            if not meant and since is None:
-                loose = {
-                    held: claim for held, claim in loose.items() if claim.serial > self._last_interrupted
-                }
-                meant = [held for held in loose if caller.descends_from(loose[held].caller)] or list(loose)
-        if len(meant) > 1:
-            raise RuntimeError(
-                f"{self.path!r} has {len(meant)} holds through this object, and any could be meant; "
-                "call release() on the hold, or use one object for each"
-            )
-        return meant[0] if meant else None
-
-    async def _release_for_user(self, held: H) -> bool:
-        self._session.refuse_if_forked()
-        if held not in self._holders:
+        has_asked, caller.asked = caller.asked is self, None
+        if (held := self._releasable(has_asked)) is None:
             return False
-        await self._release(held, wait=True)
-        return held._loss is None
+        await held._release(wait=True)
+        return not held._reason
+
+    def _releasable(self, may_have_none: bool = False) -> H | None:
+        own = self._own_holds()
+        if len(own) > 1 and not own[0]._interchangeable and all(b.held is not own[-1] for b in self._blocks):
+            raise RuntimeError(
+                f"{self.path!r} has {len(own)} holds through this object, and any could be meant; "
+                "call held.release(), or use one object for each"
+            )
+        if self._holders and not (own or may_have_none):
+            raise RuntimeError(
+                f"{self.path!r} is held by another task or thread; to release that hold, call held.release()"
+            )
+        return own[-1] if own else None
 
     async def _release(self, held: H, wait: bool) -> None:
-        if (claim := self._holders.get(held)) is None:
-            return
-        if claim.belongs_to(caller := current_caller(self._session.callers)):
-            self._empty_handed[caller] = next_serial(), False
-        try:
-            self._end(claim)
-            if wait and not held.lost:
-                await self._session.settle(held._removal())
-                claim.contender = None
-                if held._contender.gone:
-                    held._found_missing()
-                if held._contender.refusal is not None:
-                    raise held._contender.refusal
-        finally:
-            self._remove(claim)
+        await held._release(wait)
 
-    def _end(self, claim: Claim[H]) -> None:
-        if (held := claim.held) is not None:
-            held._end()
-            self._holders.pop(held, None)
-            owners, key = self._session.owners, (self.path, claim.caller.waiter)
-            if remaining := [other for other in owners.pop(key, ()) if other is not held]:
-                owners[key] = remaining
-
-    def _remove(self, claim: Claim[H]) -> None:
-        if claim.contender is not None:
-            self._session.start(claim.held._removal() if claim.held else claim.contender.removal())
-            claim.contender = None
-
-    def _abandon(self, claim: Claim[H]) -> None:
-        """Undo whatever is left of a claim, without waiting. It may be repeated, and follow any interrupt."""
-        blocks.leave(self._session, claim)
-        self._blocks.pop(claim, None)
-        self._end(claim)
-        self._remove(claim)
-        claim.tripwire = None
+    def _abandon(self, block: Block) -> None:
+        """Undo whatever is left of a block, without waiting. It may be repeated, and follow any interrupt."""
+        block.leave()
+        self._blocks.pop(block, None)
+        if block.held is not None:
+            block.held._abandon()
+        block.tripwire = None
 
     # Blocks
 
     async def __aenter__(self) -> H:
-        return await self._enter(Claim(is_block=True))
+        return await self._enter(Block())
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -284,38 +234,51 @@ class Holdable(Generic[H]):
 
         __exit__ = __enter__
 
-    async def _enter(self, claim: Claim[H]) -> H:
-        held = await self._acquire(self._timeout, claim)
-        self._blocks[claim] = None
-        blocks.enter(self._session, claim, held)
+    async def _enter(self, block: Block) -> H:
+        held = await self._acquire(self._timeout, block)
+        self._blocks[block] = None
+        block.enter(self._session, held)
         return held
 
-    def _innermost_block(self) -> Claim[H]:
+    def _innermost_block(self) -> Block:
         """A generator or a fixture may be closed by another task or thread than the one that entered."""
         if len(self._blocks) == 1:
             return next(iter(self._blocks))
         if not self._blocks:
             raise RuntimeError(f"no block of {self.path!r} is open")
-        caller, around = current_caller(self._session.callers), fences.get()
-        return max(self._blocks, key=lambda c: (c.caller is caller, c.held in around, c.serial))
+        runner, around = self._session.callers.current(), fences.get()
+        return max(reversed(self._blocks), key=lambda block: (block.runner is runner, block.held in around))
 
-    async def _exit(self, claim: Claim[H] | None, error: BaseException | None) -> None:
-        claim = claim or self._innermost_block()
-        held = claim.held
-        assert held is not None
+    async def _exit(self, block: Block | None, error: BaseException | None) -> None:
+        block = block or self._innermost_block()
+        held: Any = block.held
         try:
-            interrupted = blocks.close_scope(claim, error)
+            if held is None:  # a `once` that had nothing to do
+                return
+            held._block_failed = error is not None
+            if held in self._holders and (error is not None or held.lost):
+                self._give_up(held, error)
+            interrupted = block.close_scope(error)
             if interrupted or error is None or isinstance(error, Exception):
                 if held._has_threads:
                     await held._join_threads()
-                blocks.leave(self._session, claim)
-                if error is None and not held.lost and held in self._holders:
-                    await self._finish(held)
-                await self._release(held, wait=True)
+                block.leave()
+                records = type(self)._finish is not Holdable._finish
+                if records and error is None and not held.lost and held in self._holders:
+                    await self._complete(held)
+                await held._release(wait=True)
         finally:
-            self._abandon(claim)
-        if held.lost and (error is None or interrupted):
+            self._abandon(block)
+        if (error is None or interrupted) and held.lost:
             held.check()
+
+    async def _complete(self, held: H) -> None:
+        try:
+            await held._conclude()
+        except LockLostError as error:
+            self._give_up(held, error)
+            raise
+        await self._finish(held)
 
     # Standing again
 
@@ -341,8 +304,8 @@ class Holdable(Generic[H]):
         """Acquire, call `function`, release, and return its result. After any loss, start again.
 
         A function that needs one more argument than it is given gets the hold first. An async function is
-        cancelled on loss; a blocking one must watch the hold and return. It waits through outages, and
-        returns None after `cancel()`.
+        cancelled on loss. A plain one runs in a thread, and must watch the hold and return. It waits through
+        outages, and returns None after `cancel()`.
         """
         cancellations = self._cancellations
         try:
@@ -352,45 +315,55 @@ class Holdable(Generic[H]):
                 raise
             return None
 
-    async def _run(self, function: Callable[[H], Any], cancellations: int, internal: bool = False) -> Any:
-        session = self._session
-        call = function if internal else partial(session.callers.run_user_code, function)
+    async def _run(
+        self,
+        function: Callable[[H], Any],
+        cancellations: int,
+        internal: bool = False,
+        young: float | None = None,
+    ) -> Any:
+        """Stalls count towards giving up in runs shorter than `young`: by default, not in internal ones."""
+        session, stalled_runs, stalls = self._session, 0, inf
+        young = young or (0 if internal else YOUNG_RUN_SECONDS)
         if self._cancels_next_run:
             self._cancels_next_run = False
             self._cancellations += 1
         while cancellations == self._cancellations:
-            claim: Claim[H] = Claim(is_block=True)
-            disconnected = Flag()
+            block, disconnected = Block(), Flag()
             try:
-                self._runs[claim] = None
+                self._runs[block] = None
                 try:
-                    held = await self._enter(claim)
+                    held = await self._enter(block)
                 except (ConnectionLoss, NotReadOnlyCallError, ThrottledError):
                     await session.wait(Flag(), session.now() + session.machine.timeout / 10)
                     continue
+                # Only now has the client had the time to notice a stall at the very end of the last run.
+                stalled_runs = stalled_runs + 1 if session.stalls > stalls else 0
+                if stalled_runs == _STALLED_RUNS:
+                    raise LockLostError(self.path, _KEEPS_STALLING)
+                began, stalls = session.now(), session.stalls
                 session.observers[disconnected.set] = None
                 try:
-                    return await self._call_in_block(claim, partial(call, held))
+                    try:
+                        result = await (function(held) if internal else call_under(held, function, held))
+                    except BaseException as error:
+                        await self._exit(block, error)
+                        raise
+                    await self._exit(block, None)
+                    return result
                 except Exception as error:
                     # A request can fail in an outage well before the hold is given up.
                     expected = (LockLostError, *OUTAGES) if held.lost else OUTAGES
                     if not ((held.lost or disconnected.is_set) and stems_from(error, expected)):
                         raise
                     log.info("standing again for %r: %s", self.path, held.reason or error)
+                    if session.now() - began >= young:
+                        stalls = inf
             finally:
-                self._abandon(claim)
-                self._runs.pop(claim, None)
+                self._abandon(block)
+                self._runs.pop(block, None)
                 session.observers.pop(disconnected.set, None)
         raise CancelledError(self.path)
-
-    async def _call_in_block(self, claim: Claim[H], call: Callable[[], Awaitable[T]]) -> T:
-        try:
-            result = await call()
-        except BaseException as error:
-            await self._exit(claim, error)
-            raise
-        await self._exit(claim, None)
-        return result
 
     def cancel(self) -> None:
         """End every wait through this object with CancelledError, and end every `run`.
@@ -402,9 +375,9 @@ class Holdable(Generic[H]):
         for contender in self._waiting:
             contender.cancelled = True
             contender.changed.set()
-        for claim in list(self._runs):
-            if claim.held is not None:
-                claim.held._lose("cancel() was called")
+        for block in list(self._runs):
+            if block.held is not None:
+                block.held._lose(CANCELLED)
 
     async def _identifiers(self, names: list[str]) -> list[str]:
         reads = [self._session.requests.get(child_of(self.path, name)) for name in names]

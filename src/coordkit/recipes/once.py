@@ -3,38 +3,47 @@
     running/KEY/    a lock
     done/KEY        the mark of a success. It holds the runner's identifier, and its ctime says when.
 
-A runner marks before it releases. The next has seen that release, so its member has the mark too.
+A runner marks and releases in one transaction. That frees more room than the mark needs, so a full tree
+cannot refuse it, and the next runner's member has the mark as soon as it has the release.
+
+A mark with `forget_after` is a TTL node. Where the servers have none, a NUL and the seconds follow the
+identifier, and now and then a success removes the marks that are past theirs.
 """
 
 import contextlib
 import hashlib
+import zlib
 from collections.abc import Callable
+from math import inf
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, overload
 from urllib.parse import quote
-from weakref import WeakSet
 
+from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
+from coordkit.client.core.calls import Call
 from coordkit.client.core.requests import normal_path
 from coordkit.client.exactly_once import read_current
 from coordkit.client.operations import Operations
 from coordkit.errors import (
     ConfigurationError,
-    LockLostError,
     NodeExistsError,
     NoNodeError,
+    UnimplementedError,
     ZookeeperError,
 )
-from coordkit.recipes.claim import Claim
+from coordkit.recipes.block import Block
 from coordkit.recipes.contender import Contender
 from coordkit.recipes.held import Held
 from coordkit.recipes.lock import BaseLock
-from coordkit.recipes.offering import offering_hold
 from coordkit.recipes.outcome import record
+from coordkit.recipes.work import offering_hold
 
 P = ParamSpec("P")
 
 _LONGEST_NAME = 200
+_LONGEST_TTL = 1e9  # a TTL has 40 bits of milliseconds. A mark that asks for more is kept for ever.
+_READS_A_SUCCESS = 8  # on average, where the servers have no TTL nodes
 
 
 def node_name(key: str) -> str:
@@ -68,8 +77,9 @@ class KeyLock(BaseLock[Held]):
             raise ConfigurationError(f"forget_after is a positive number of seconds, not {forget_after!r}")
         super().__init__(zk, child_of(path, f"running/{name}"), identifier, timeout)
         self._mark = child_of(path, f"done/{name}")
-        self._forget_after = forget_after
-        self._succeeded: WeakSet[Held] = WeakSet()
+        self._forget_after = (
+            max(forget_after, 0.001) if forget_after and forget_after < _LONGEST_TTL else None
+        )
 
     async def is_done(self) -> bool:
         return await read_current(self._session, self._session.requests.exists(self._mark)) is not None
@@ -79,60 +89,76 @@ class KeyLock(BaseLock[Held]):
             await self._zk.delete(self._mark)
 
     async def _wait_until_held(self, contender: Contender) -> Held:
-        requests = self._session.requests
-        if await read_current(self._session, requests.exists(self._mark), contender.deadline):
+        session, requests, deadline = self._session, self._session.requests, contender.deadline
+        # A member that lags may still have a mark that was forgotten. One that it lacks is seen below.
+        if await contender.call(requests.exists(self._mark)) and await read_current(
+            session, requests.exists(self._mark), deadline
+        ):
             raise AlreadyDoneError
         await self._await_turn(contender)
-        # A mark that would be refused must come to light before the work. The second create undoes the first.
-        rehearsal = requests.multi([requests.create(self._mark)] * 2)
-        folder, look = requests.create(parent_of(self._mark)).repeating(), requests.exists(self._mark)
-        await self._session.call_all([folder, rehearsal.repeating(), look], contender.deadline)
+        look, folder = requests.exists(self._mark), requests.exists(parent_of(self._mark))
+        await session.call_all([look, folder], deadline)
         if look.result():
             raise AlreadyDoneError
-        if isinstance(rehearsal.error, NoNodeError):
-            folder.result()
-        if not isinstance(rehearsal.error, NodeExistsError):
-            rehearsal.result()
+        # A mark that would be refused must come to light before the work. The second create undoes it all.
+        rehearsal = requests.multi([*contender.deletes(), *[requests.create(self._mark)] * 2])
+        with contextlib.suppress(NodeExistsError, NoNodeError):
+            trial: Call[Any] = rehearsal if folder.result() else requests.create(parent_of(self._mark))
+            await contender.call(trial.repeating())
         return Held(contender)
 
     async def _finish(self, held: Held) -> None:
-        session = self._session
-        mark = await record(session, lambda: session.requests.create(self._mark, self.identifier.encode()))
+        session, requests, contender = self._session, self._session.requests, held._contender
+        data, ttl, release = self.identifier.encode(), self._forget_after, contender.deletes()
+        contender.forget_watches()
+        held._end()
+        contender.path, contender.creation = "", None  # the node goes with the mark, and never before it
+
+        def mend(error: ZookeeperError) -> bool:
+            nonlocal data, ttl, release
+            if isinstance(error, UnimplementedError) and ttl:
+                data, ttl = b"%s\0%r" % (data, ttl), None
+            elif isinstance(error, NoNodeError) and error.operation == 0 and release:
+                release = []
+            else:
+                if release:
+                    session.send(requests.multi(release).repeating())
+                return False
+            return True
+
+        mark = await record(
+            session, lambda: requests.multi([*release, requests.create(self._mark, data, ttl=ttl)]), mend
+        )
         if not isinstance(mark.error, NodeExistsError):
             mark.result()
-        self._succeeded.add(held)
-        if self._forget_after is not None:
-            with contextlib.suppress(ZookeeperError):  # the next success tries again
-                await self._forget_older(self._forget_after)
+        if ttl != self._forget_after:
+            with contextlib.suppress(ZookeeperError):  # a later success tries again
+                await self._sweep()
 
-    async def _forget_older(self, seconds: float) -> None:
+    async def _sweep(self) -> None:
         session, requests, folder = self._session, self._session.requests, parent_of(self._mark)
-        _, newest = await self._zk.get(self._mark)
-        looks = [requests.exists(child_of(folder, name)) for name in await self._zk.get_children(folder)]
-        await session.call_all(looks)
-        limit = newest.ctime - 1000 * seconds
-        old = [str(look.path) for look in looks if (stat := look.result()) and stat.ctime < limit]
-        await session.call_all([requests.delete(path) for path in old])
+        stat, (_, newest) = await self._zk.exists(folder), await self._zk.get(self._mark)
+        if stat and zlib.crc32(b"%d" % newest.czxid) % max(1, stat.numChildren // _READS_A_SUCCESS) == 0:
+            reads = [requests.get(child_of(folder, name)) for name in await self._zk.get_children(folder)]
+            await session.call_all(reads)
+            old = [read for read in reads if not read.error and _expiry(*read.value) < newest.ctime]
+            await session.call_all([requests.delete(str(read.path)) for read in old])
 
-    async def _exit(self, claim: Claim[Held] | None, error: BaseException | None) -> None:
-        claim = claim or self._innermost_block()
-        if claim.held is None:
-            del self._blocks[claim]
-            return
-        try:
-            await super()._exit(claim, error)
-        except LockLostError:
-            if claim.held not in self._succeeded:
-                raise
-
-    async def enter(self, claim: Claim[Held]) -> bool:
+    async def enter(self, block: Block) -> bool:
         """Open a block. If the key is done, the block holds nothing."""
         try:
-            await self._enter(claim)
+            await self._enter(block)
         except AlreadyDoneError:
-            self._blocks[claim] = None
+            block.runner, self._blocks[block] = self._session.callers.current(), None
             return False
         return True
+
+
+def _expiry(data: bytes, stat: Stat) -> float:
+    try:
+        return stat.ctime + 1000 * float(data.split(b"\0")[1])
+    except (IndexError, ValueError):
+        return inf
 
 
 class Once:
@@ -154,7 +180,7 @@ class Once:
         raise TypeError("once() answers inside a block: write `with zk.once(...) as first:`, and test that")
 
     async def __aenter__(self) -> bool:
-        return await self._lock.enter(Claim(is_block=True))
+        return await self._lock.enter(Block())
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -174,17 +200,11 @@ class Once:
 
         It waits through outages, and starts again after a loss unless another runner has succeeded.
         """
-        call, returned = offering_hold(function, args, kwargs), False
-
-        async def attempt(held: Held) -> None:
-            nonlocal returned
-            returned = False
-            await self._lock._session.callers.run_user_code(call, held)
-            returned = not held.lost
-
-        with contextlib.suppress(AlreadyDoneError):
-            await self._lock._run(attempt, self._lock._cancellations, internal=True)
-        return returned
+        try:
+            await self._lock._run(offering_hold(function, args, kwargs), self._lock._cancellations, young=inf)
+        except AlreadyDoneError:
+            return False
+        return True
 
     async def is_done(self) -> bool:
         """Whether some run has finished well, as of now."""

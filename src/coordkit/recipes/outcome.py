@@ -5,14 +5,23 @@ from typing import Any
 
 from coordkit.client.core.calls import Call
 from coordkit.client.session import Flag, Job, Session
-from coordkit.errors import ConnectionClosedError, OutcomeUnknownError, SessionExpiredError, ThrottledError
+from coordkit.errors import (
+    ConnectionClosedError,
+    OutcomeUnknownError,
+    SessionExpiredError,
+    ThrottledError,
+    ZookeeperError,
+)
 
 
-async def record(session: Session, make: Callable[[], Call[Any]]) -> Call[Any]:
+async def record(
+    session: Session, make: Callable[[], Call[Any]], mend: Callable[[ZookeeperError], bool] = lambda _: False
+) -> Call[Any]:
     """Make a write that is harmless to repeat, and return its last attempt.
 
     The work is done, so the write goes on through cancellation, outages and new sessions. It is queued ahead
     of the release that follows, so the next holder sees it. Only the wait ends, after a session timeout.
+    `mend` is told of a refusal, and says whether `make` now has another write to try.
     """
     answered, attempts = Flag(), []
 
@@ -21,7 +30,7 @@ async def record(session: Session, make: Callable[[], Call[Any]]) -> Call[Any]:
             attempts.append((yield from session.retry_until_writable(lambda: make().repeating())))
             error = attempts[-1].error
             unanswered = isinstance(error, OutcomeUnknownError | SessionExpiredError | ThrottledError)
-            if not unanswered or isinstance(error, ConnectionClosedError):
+            if error is None or isinstance(error, ConnectionClosedError) or not (unanswered or mend(error)):
                 return
 
     session.start(insist(), answered.set)

@@ -19,6 +19,7 @@ from coordkit.errors import CancelledError, ConfigurationError, NoNodeError
 from coordkit.recipes.contender import Contender, sequence_of
 from coordkit.recipes.group import Membership
 from coordkit.recipes.held import Held
+from coordkit.recipes.holdable import YOUNG_RUN_SECONDS
 from coordkit.recipes.lock import BaseLock
 
 _ITEMS = re.compile(r"__items_([0-9a-f]{16})__")
@@ -86,14 +87,18 @@ class Partitioner:
     async def run(self, work: Callable[[Share], Any]) -> Any:
         """Call `work(share)`, and again with a new share whenever the members change.
 
-        Async work is cancelled first; blocking work must watch `share.lost` and return. It ends with
-        the result of a `work` that returns while its share is held, or with None after `cancel()`.
+        Async work is cancelled first. A plain function runs in a thread, and must watch `share.lost` and
+        return. It ends with the result of a `work` that returns while its share is held, or with None after
+        `cancel()`.
         """
         membership = self._membership
         cancellations = membership._cancellations
         try:
             return await membership._run(
-                lambda place: self._share_out(place, work), cancellations, internal=True
+                lambda place: self._share_out(place, work),
+                cancellations,
+                internal=True,
+                young=YOUNG_RUN_SECONDS,
             )
         except CancelledError:
             if cancellations == membership._cancellations:

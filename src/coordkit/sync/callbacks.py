@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from coordkit.base.threads import start_thread
 from coordkit.client.callbacks import CALLBACK_FAILED
 from coordkit.client.session import log
-from coordkit.recipes.offering import name_of
+from coordkit.recipes.work import name_of
 
 R = TypeVar("R")
 

@@ -2,14 +2,14 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
 from coordkit.recipes import barrier, held, holdable, lease, partitioner, queue
-from coordkit.recipes.claim import Claim
-from coordkit.recipes.offering import offering_hold
+from coordkit.recipes.block import Block
+from coordkit.recipes.work import offering_hold
 from coordkit.sync.bridge import Runner, SyncWrapper, blocking, plain
 from coordkit.sync.callbacks import plain_function
 
@@ -85,15 +85,54 @@ class _ExitOfEachStatement:
     and that releases the hold.
     """
 
-    def __get__(self, wrapper: "Holdable[Any] | None", owner: type["Holdable[Any]"]) -> Callable[..., None]:
+    def __get__(self, wrapper: "Blocks | None", owner: type["Blocks"]) -> Callable[..., None]:
         if wrapper is None:  # as ExitStack asks
             return lambda wrapper, *exc_info: owner._exit(wrapper, None, *exc_info)
-        exit = partial(owner._exit, wrapper, Claim(is_block=True))
+        exit = partial(owner._exit, wrapper, Block())
         _statement.exit = weakref.ref(exit)
         return exit
 
 
-class Holdable(SyncWrapper[Any], Generic[H]):
+class Blocks(SyncWrapper[Any]):
+    """The `with` statements of a recipe, which leave nothing held wherever an interrupt lands."""
+
+    @property
+    def _recipe(self) -> holdable.Holdable[Any]:
+        return cast("holdable.Holdable[Any]", self._inner)
+
+    def _enter(self, enter: Callable[[Block], Awaitable[T]]) -> T:
+        block, exit = Block(), _statement.exit()
+        if exit is not None and exit.args[0] is self and exit.args[1].runner is None:
+            block = exit.args[1]
+            block.tripwire = weakref.ref(exit, lambda _: self._abandon(block))
+        del exit  # a traceback would keep it alive
+        try:
+            return self._run(enter, block)
+        except BaseException:
+            self._abandon(block)
+            raise
+
+    def _exit(self, block: Block | None, kind: object, error: BaseException | None, _: object) -> None:
+        if kind is None or not self._recipe._session.forked:
+            self._run(self._recipe._exit, block if block and block.runner else None, error)
+
+    def _abandon(self, block: Block) -> None:
+        async def abandon() -> None:
+            self._recipe._abandon(block)
+
+        if not self._recipe._session.forked:
+            self._run(abandon)
+
+    if TYPE_CHECKING:
+
+        def __exit__(
+            self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+        ) -> None: ...
+    else:
+        __exit__ = _ExitOfEachStatement()
+
+
+class Holdable(Blocks, Generic[H]):
     """A block cannot be interrupted. Once the hold is lost, its writes and its end raise LockLostError."""
 
     _inner: holdable.Holdable[Any]
@@ -147,33 +186,4 @@ class Holdable(SyncWrapper[Any], Generic[H]):
         return self._run(self._inner.run, lambda hold: call(self._blocking(hold)))
 
     def __enter__(self) -> H:
-        claim: Claim[Any] = Claim(is_block=True)
-        exit = _statement.exit()
-        if exit is not None and exit.args[0] is self and not hasattr(exit.args[1], "caller"):
-            claim = exit.args[1]
-            claim.tripwire = weakref.ref(exit, lambda _: self._abandon(claim))
-        del exit  # a traceback would keep it alive
-        try:
-            return self._blocking(self._run(self._inner._enter, claim))
-        except BaseException:
-            self._abandon(claim)
-            raise
-
-    def _exit(self, claim: Claim[Any] | None, kind: object, error: BaseException | None, _: object) -> None:
-        if kind is None or not self._inner._session.forked:
-            self._run(self._inner._exit, claim if claim and claim.held else None, error)
-
-    def _abandon(self, claim: Claim[Any]) -> None:
-        async def abandon() -> None:
-            self._inner._abandon(claim)
-
-        if not self._inner._session.forked:
-            self._run(abandon)
-
-    if TYPE_CHECKING:
-
-        def __exit__(
-            self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-        ) -> None: ...
-    else:
-        __exit__ = _ExitOfEachStatement()
+        return self._blocking(self._enter(self._inner._enter))

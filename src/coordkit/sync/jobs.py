@@ -2,29 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, cast, overload
 
 import anyio
 
 from coordkit.embed.future import SharedFuture
 from coordkit.recipes import once, schedule
-from coordkit.recipes.claim import Claim
 from coordkit.recipes.command import Argv, run_command
-from coordkit.recipes.offering import offering_hold
-from coordkit.sync.bridge import PathWrapper, SyncWrapper, blocking, plain
+from coordkit.recipes.work import offering_hold
+from coordkit.sync.bridge import PathWrapper, blocking, plain
 from coordkit.sync.callbacks import plain_function
-from coordkit.sync.holds import Held, make_blocking
+from coordkit.sync.holds import Blocks, Held, make_blocking
 from coordkit.sync.loops import on_a_loop
 
 P = ParamSpec("P")
 
 
-class Once(SyncWrapper[once.Once]):
+class Once(Blocks):
     """A block of it is given True if the work is still to do, and False once some run has finished well.
 
     One True block runs at a time. It is a lock's block, and counts as a success unless it raises or is lost.
     """
+
+    _inner: once.Once
 
     is_done = blocking(once.Once.is_done)
     forget = blocking(once.Once.forget)
@@ -37,24 +37,12 @@ class Once(SyncWrapper[once.Once]):
     def __bool__(self) -> bool:
         return bool(self._inner)
 
+    @property
+    def _recipe(self) -> once.KeyLock:
+        return self._inner._lock
+
     def __enter__(self) -> bool:
-        lock, claim = self._inner._lock, Claim[Any](is_block=True)
-
-        async def abandon() -> None:
-            lock._abandon(claim)
-
-        try:
-            return self._run(lock.enter, claim)
-        except BaseException:
-            if not lock._session.forked:
-                self._run(abandon)
-            raise
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if kind is None or not self._inner._lock._session.forked:
-            self._run(self._inner.__aexit__, kind, error, traceback)
+        return self._enter(self._recipe.enter)
 
     @overload
     def run(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> bool: ...
