@@ -1,4 +1,4 @@
-"""`attach`, with real processes. Session timeouts are long, so only a known death frees a lock in time."""
+"""`attach`, with real processes. Their sessions last, so only a known death frees a lock."""
 
 import contextlib
 import logging
@@ -20,47 +20,17 @@ import coordkit
 from coordkit import sync
 from coordkit.cli import main
 from coordkit.embed.attach.choice import Attacher, reason_to_restart
-from tests.support.attached import attachers, member_of, members_of
+from tests.support.attached import alone, attachers, holder, is_free, member_of, members_of, still_holds
 from tests.support.processes import PortReservations
 from tests.support.waiting import eventually
 
 slow = pytest.mark.slow
-LONG = "timeout=40"
-HOLD = """
-with zk.lock("/job") as held:
-    print("held")
-    for line in sys.stdin:
-        held.check()
-        zk.set("/job", b"", guard=held)
-        print("still held")
-"""
 
 
 @pytest.fixture(autouse=True)
 def start(tmp_path):
     with attachers(tmp_path) as start:
         yield start
-
-
-def holder(start, *place, **options):
-    process = start(HOLD, *place, **{"options": LONG} | options)
-    assert process.stdout.readline() == "held\n"
-    return process
-
-
-def still_holds(process):
-    print(file=process.stdin, flush=True)
-    return process.stdout.readline() == "still held\n"
-
-
-def is_free(zk, wait=0.3):
-    with contextlib.suppress(coordkit.LockTimeout), zk.lock("/job", timeout=wait):
-        return True
-    return False
-
-
-def alone(directory, **settings):
-    return coordkit.MemberConfig(**{"id": 1, "peers": {1: "127.0.0.1:0"}, "data_dir": directory} | settings)
 
 
 def test_a_directory_alone_is_private_and_leaves_nothing_running(tmp_path, monkeypatch):
@@ -119,7 +89,7 @@ def test_locks_outlive_the_member_and_deaths_are_found_by_the_next(start, tmp_pa
 @slow
 def test_twelve_at_once_share_one_member(start, tmp_path):
     program = "zk.counter('/n').add(1); print(); sys.stdin.read()"
-    processes = [start(program, before="input()", options=LONG) for _ in range(12)]
+    processes = [start(program, before="input()") for _ in range(12)]
     for process in processes:
         print(file=process.stdin, flush=True)
     assert [process.stdout.readline() for process in processes] == ["\n"] * 12
@@ -143,7 +113,7 @@ time.sleep(0.1)
 sys.stdin.read()
 os._exit(0)
 """.replace("PLACE", repr(str(tmp_path))).replace("sys.stdin.read()", "time.sleep(50)")
-    process = start(program, before=before, options=LONG, process_group=0)
+    process = start(program, before=before, process_group=0)
     try:
         assert process.stdout.readline() == "forked\n"
         with sync.attach(tmp_path) as zk:
@@ -186,19 +156,20 @@ def test_ctrl_c_and_sigterm_leave_the_others_their_member(start, tmp_path):
 @slow
 def test_a_closed_client_keeps_its_session_while_its_holder_is_in_the_block(start, tmp_path):
     program = """
-import threading
-with zk.lock("/job"):
+import contextlib, threading
+with contextlib.suppress(coordkit.LockLostError), zk.lock("/job"):
     (closer := threading.Thread(target=zk.close)).start()
     closer.join()
     print("closed")
-    sys.stdin.read()
+    input()
+input()
 """
-    process = start(program, options=LONG)
+    process = start(program)
     assert process.stdout.readline() == "closed\n"
     with sync.attach(tmp_path) as zk:
         assert not is_free(zk)
-        process.kill()
-        assert is_free(zk, 15)
+        print(file=process.stdin, flush=True)
+        assert is_free(zk, 5) and process.poll() is None
 
 
 @slow
@@ -220,8 +191,8 @@ def test_the_member_follows_a_deploy_and_its_rollback(start, tmp_path):
 
 def test_the_member_stays_on_a_release_that_can_read_its_data():
     older = Attacher([1, 0, 0, 5], 2, "python", [], None, 1)
-    assert "1.0.0" in reason_to_restart([older], [2, 0, 0, 1], 2, None)
-    assert reason_to_restart([older], [2, 0, 0, 1], 3, None) is None
+    assert "1.0.0" in reason_to_restart([older], lambda _: False, 2, None)
+    assert reason_to_restart([older], lambda _: False, 3, None) is None
 
 
 @slow
@@ -270,7 +241,7 @@ def test_a_directory_remembers_a_configuration_that_has_no_id(tmp_path):
 def test_start_up_errors_reach_the_caller(tmp_path, monkeypatch):
     with sync.open_member(alone(tmp_path)), pytest.raises(coordkit.StartupError, match="in use by another"):
         sync.attach(tmp_path)
-    (tmp_path / "shadow").mkdir()
+    (tmp_path / "shadow/filelock-1.dist-info").mkdir(parents=True)
     (tmp_path / "shadow/filelock.py").write_text("raise ImportError('half installed')")
     monkeypatch.syspath_prepend(tmp_path / "shadow")
     with pytest.raises(coordkit.StartupError, match="ImportError: half installed"):

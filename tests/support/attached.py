@@ -7,7 +7,17 @@ import sys
 
 import psutil
 
+import coordkit
 from tests.support.waiting import eventually
+
+HOLD = """
+with zk.lock("/job") as held:
+    print("held")
+    for line in sys.stdin:
+        held.check()
+        zk.set("/job", b"", guard=held)
+        print("still held")
+"""
 
 
 def members_of(directory):
@@ -21,8 +31,35 @@ def members_of(directory):
 
 
 def member_of(directory, other_than=None):
-    (member,) = eventually(lambda: [m for m in members_of(directory) if m != other_than])
+    """The one that has the data, and none that is on its way in or lost the race."""
+
+    def has_data(process):
+        with contextlib.suppress(psutil.Error):
+            return any(os.path.basename(file.path) == "lock" for file in process.open_files())
+
+    (member,) = eventually(lambda: [m for m in members_of(directory) if m != other_than and has_data(m)])
     return member
+
+
+def holder(start, *place, **options):
+    process = start(HOLD, *place, **options)
+    assert process.stdout.readline() == "held\n"
+    return process
+
+
+def still_holds(process):
+    print(file=process.stdin, flush=True)
+    return process.stdout.readline() == "still held\n"
+
+
+def is_free(zk, wait=0.3):
+    with contextlib.suppress(coordkit.LockTimeout), zk.lock("/job", timeout=wait):
+        return True
+    return False
+
+
+def alone(directory, **settings):
+    return coordkit.MemberConfig(**{"id": 1, "peers": {1: "127.0.0.1:0"}, "data_dir": directory} | settings)
 
 
 @contextlib.contextmanager

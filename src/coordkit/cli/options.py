@@ -21,6 +21,7 @@ from coordkit.client.connect import DEFAULT_HOSTS, DEFAULT_TIMEOUT, ClientOption
 from coordkit.client.link import TcpDialer
 from coordkit.client.peer_port import peer_port_dialer
 from coordkit.client.sasl import SaslOptions
+from coordkit.embed.attach.attachment import Attachment
 from coordkit.embed.attach.directory import SharedDirectory
 from coordkit.errors import ConfigurationError
 from coordkit.wire.codes import MAX_FRAME_BYTES
@@ -60,7 +61,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": click.Path(dir_okay=False),
         "help": "The members' shared key. On the command line it makes --hosts peer ports too.",
     },
-    "timeout": {"type": seconds, "default": DEFAULT_TIMEOUT, "help": "For connecting, and for the session."},
+    "timeout": {
+        "type": seconds,
+        "default": DEFAULT_TIMEOUT,
+        "help": "For connecting, and for the session. With --dir, a session has one only if this is given.",
+    },
     "auth": {
         "metavar": "digest|sasl:USER:PASSWORD",
         "help": "Others can see arguments: prefer the variable.",
@@ -94,6 +99,7 @@ class Target:
     directory: str | None  # if given, it stands in for `hosts`
     key_file: str | None  # if given, `hosts` are peer ports
     timeout: float
+    timeout_given: bool = True
     auth_data: list[tuple[str, str | bytes]] = dataclasses.field(repr=False)
     sasl_options: SaslOptions | None = None
     tls: ssl.SSLContext | None
@@ -127,7 +133,9 @@ class Target:
         else:
             if not may_create:
                 SharedDirectory(self.directory).check_exists()
-            async with coordkit.attach(self.directory, **options) as zk:
+            if not self.timeout_given:
+                del options["timeout"]
+            async with Attachment(self.directory, options, visitor=True).open_client() as zk:
                 if as_admin:
                     await zk.add_auth(*SharedDirectory(self.directory).admin_login())
                 yield zk
@@ -140,6 +148,8 @@ def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         shared = {name: arguments.pop(name) for name in _OPTIONS}
         shared |= _place(*(shared.pop(name) for name in ("hosts", "dir", "discover", "key_file")))
+        source = click.get_current_context().get_parameter_source("timeout")
+        shared["timeout_given"] = source is not click.core.ParameterSource.DEFAULT
         auth_data = _credentials(shared.pop("auth"), shared.pop("auth_file"))
         shared["sasl_options"] = _sasl(*map(shared.pop, ("kerberos", "jaas_file", "kerberos_service")))
         tls = _tls_context(*(shared.pop(name) for name in ("tls", "tls_ca", "tls_cert", "tls_key")))

@@ -40,8 +40,8 @@ class RunnerListener(Protocol):
 class Service:
     """`run` blocks its thread. Any other thread may call `ask_status` and `stop`."""
 
-    def __init__(self, config: MemberConfig, listener: RunnerListener, opens_free_ports: bool = True) -> None:
-        self._opens_free_ports = opens_free_ports
+    def __init__(self, config: MemberConfig, listener: RunnerListener, attached: bool = False) -> None:
+        self._attached = attached
         self._config = config
         self._listener = listener
         self._driver: Driver | None = None
@@ -58,9 +58,7 @@ class Service:
         failure = None
         try:
             with (
-                Driver(
-                    self._config, self._announce, lambda: self._stopping, self._opens_free_ports
-                ) as driver,
+                Driver(self._config, self._announce, lambda: self._stopping, self._attached) as driver,
                 kept_from_forks(watched_by(driver.reactor.selector)),
             ):
                 self._driver = driver

@@ -32,7 +32,7 @@ class Audit:
     def __init__(self, leader: Leader, state: Database, own_rules: int, fresh_until: float) -> None:
         self.rules = max(state.rules, COMMON_RULES)  # for the entries that this leader proposes
         self._leader = leader
-        self._own_rules = own_rules
+        self.own_rules = own_rules
         self._fresh_until = fresh_until  # until then, the leader's tree counts as just read from its disk
         self.tie: WrongTreeError | None = None  # for the leader to raise once the other side has been told
         self._offers: dict[Learner, int] = {}
@@ -99,7 +99,7 @@ class Audit:
         if len(self._offers) < len(leader.learners) or not leader.history.membership_settled:
             return
         if heard | {leader.peer.id} >= membership.servers.keys():
-            offers = [self._own_rules, *self._offers.values()]
+            offers = [self.own_rules, *self._offers.values()]
             rules = max(min(offers), min(self.rules, max(offers)), COMMON_RULES)
             if rules != self.rules:
                 self.rules = rules

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from math import inf
 
+import attrs
+
 from coordkit.base.address import Address
 from coordkit.base.model import Id
 from coordkit.errors import ConfigurationError, DivergedError, ProtocolError, WrongTreeError
@@ -48,6 +50,7 @@ class MemberCore:
         self.started_at = self.now = now
         self.wall_time = 0.0
         self.count_descriptors: Callable[[], tuple[int, int] | None] = lambda: None  # open, and the limit
+        self.owner_lives: Callable[[int], bool] = lambda session_id: False  # of a lasting session
         self.probation: Probation | None = None  # the Mender sets these three
         self.screen: Screen | None = None
         self.fresh_until = -inf  # until then, its tree counts as just rebuilt from its disk
@@ -211,6 +214,13 @@ class MemberCore:
     def retired(self) -> bool:
         return self.peer.retired and not self.clients.connections
 
+    def offer_rules(self, version: int) -> None:
+        """In place of the `rules_version` that it started with."""
+        if version != self.settings.rules_version:
+            self.settings = attrs.evolve(self.settings, rules_version=version)
+            if self._audit:
+                self._audit.own_rules = version
+
     def expire_session(self, session_id: int) -> None:
         """End a session now. Only a serving member can."""
         self._submit_unasked([commands.expire(session_id, -1)])
@@ -232,7 +242,7 @@ class MemberCore:
             self._expiry.keep_time(self.now, stand_still=isinstance(role, Leader) and role.awaits_notes())
             self._expiry.touch(machine.active_sessions | clients.touched, self.now)
             clients.touched.clear()
-            self._submit_unasked(self._expiry.due(self.now, int(1000 * self.wall_time)))
+            self._submit_unasked(self._expiry.due(self.now, int(1000 * self.wall_time), self.owner_lives))
             self._timer_at = min(self._timer_at, self._expiry.wake_at(self.now) + 1e-6)
         machine.active_sessions.clear()
         self._scrub.work(self.now)

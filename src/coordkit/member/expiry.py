@@ -1,11 +1,12 @@
 """A leader's housekeeping: expiring silent sessions, through the log (rule 21), and running the reaper."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from coordkit.member.reaper import Reaper
 from coordkit.store import commands
 from coordkit.store.machine import Machine
+from coordkit.wire.lasting import LASTING_TIMEOUT_MS, UNSEEN_SECONDS
 
 STEP_PAUSE_SECONDS = 0.05  # between steps that remove many ephemerals, for other clients' requests
 STEP_PATH_BYTES = 1 << 20
@@ -36,9 +37,11 @@ class Expiry:
         sessions = self._machine.state.sessions
         for session_id in session_ids:
             if session := sessions.get(session_id):
-                self._deadlines[session_id] = now - self._stood_still + session.timeout_ms / 1000
+                lasting = session.timeout_ms == LASTING_TIMEOUT_MS
+                timeout = UNSEEN_SECONDS if lasting else session.timeout_ms / 1000
+                self._deadlines[session_id] = now - self._stood_still + timeout
 
-    def due(self, now: float, time_ms: int) -> list[bytes]:
+    def due(self, now: float, time_ms: int, owner_lives: Callable[[int], bool]) -> list[bytes]:
         """The commands to submit. Call `touch` first, with all activity applied so far."""
         state = self._machine.state
         overdue = sorted(
@@ -52,7 +55,10 @@ class Expiry:
                 self._expiries_wait = True
                 break
             del self._deadlines[session_id]
-            if session := state.sessions.get(session_id):
+            session = state.sessions.get(session_id)
+            if session and session.timeout_ms == LASTING_TIMEOUT_MS and owner_lives(session_id):
+                self.touch([session_id], now)
+            elif session:
                 due.append(commands.expire(session_id, session.last_active))
                 room -= len(state.tree.ephemerals.get(session_id, ()))
         return due + self._next_step() + self.reaper.due(now, time_ms)

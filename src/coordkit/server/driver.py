@@ -12,6 +12,7 @@ from typing import Self
 import attrs
 import trio
 
+from coordkit.base import lasting_promise
 from coordkit.base.address import Address
 from coordkit.base.clock import monotonic
 from coordkit.base.model import Id
@@ -56,11 +57,11 @@ class Driver:
         config: MemberConfig,
         on_report: Callable[[], None] = lambda: None,
         stopping: Callable[[], bool] = lambda: False,
-        opens_free_ports: bool = True,
+        attached: bool = False,
     ) -> None:
-        """Without `opens_free_ports`, a plain client or peer address with port 0 is not opened at all."""
+        """An `attached` member opens no address with port 0, and can see which of its clients live."""
         self.config = config
-        self._opens_free_ports = opens_free_ports
+        self._attached = attached
         self.client_address: Address | None = None
         self.secure_client_address: Address | None = None
         self.metrics_address: Address | None = None
@@ -82,6 +83,8 @@ class Driver:
             self._files = stack.enter_context(ExitStack())
             directories = self._files.enter_context(locked_directories(config.data_dir, config.log_dir))
             refuse_if_marked(directories[0])
+            if not self._attached:
+                lasting_promise.withdraw(config.data_dir)
             self.id = own_identity.member_id(config, *directories)
             self._log = MemberLog(self.id)
             self._storage = self._files.enter_context(
@@ -134,13 +137,13 @@ class Driver:
         if config.discover:
             own_address = own_identity.take_address(config, self._own_names, listen_for_peers)
         else:
-            if (port := config.listen_address.port) or self._opens_free_ports:
+            if (port := config.listen_address.port) or not self._attached:
                 port = listen_for_peers(config.listen_address).address.port
             own = servers[self.id]
             others = [server.address for member, server in servers.items() if member != self.id]
             self._own_names.check_reachable(config.listen_address, others)
             servers[self.id] = own._replace(address=Address(own.address.host, own.address.port or port))
-        if config.plain_clients and (config.client_address.port or self._opens_free_ports):
+        if config.plain_clients and (config.client_address.port or not self._attached):
             self._client_listeners.append(listen(config.client_address, "clients", self.accept_client))
             self.client_address = self._client_listeners[-1].address
             description["clientPort"] = str(self.client_address.port)

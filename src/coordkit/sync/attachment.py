@@ -12,7 +12,8 @@ def attach(place: Place, /, **options: Unpack[ClientOptions]) -> Client:
 
     `place` is a directory or a `MemberConfig`. All processes that name one directory share one member: a
     process of its own, which stops soon after the last of them has gone. If this process dies, its session
-    ends at once. `options` are those of `connect`. With a `MemberConfig` this does not wait for a quorum.
+    ends at once. With a directory alone and no `timeout`, it lasts until then, through any stall. `options`
+    are those of `connect`. With a `MemberConfig` this does not wait for a quorum.
     """
     attachment = Attachment(place, options)
     return open_client(attachment.open_session, attachment.options)

@@ -4,7 +4,7 @@ Both follow from the living attachers alone. So everyone reaches the same answer
 as the first new process arrives, and a rollback moves it back as the last one leaves.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 ConfigValues: TypeAlias = dict[str, Any]  # `MemberConfig.to_dict`, without `data_dir`
@@ -18,6 +18,10 @@ class Attacher(NamedTuple):
     settings: ConfigValues | None  # None if it named only the directory
     arrived: int  # on the machine's monotonic clock
 
+    def as_visitor(self) -> "Attacher":
+        """A command takes the member as it finds it. No release makes way for a library like this one."""
+        return self._replace(library=[0, 0, 0, 0], rules=0)
+
 
 def with_newest_library(attachers: Iterable[Attacher]) -> Attacher:
     return max(attachers, key=lambda attacher: (attacher.library, attacher.arrived))
@@ -28,14 +32,19 @@ def latest_settings(attachers: Iterable[Attacher]) -> ConfigValues | None:
     return max(configured, key=lambda attacher: attacher.arrived).settings if configured else None
 
 
+def rules_to_offer(attachers: Iterable[Attacher], in_force: int) -> int:
+    """No newer than all of them can replay, since any of them may have to start the next member."""
+    return max(in_force, min((attacher.rules for attacher in attachers if attacher.rules), default=0))
+
+
 def reason_to_restart(
-    attachers: list[Attacher], library: list[int], rules: int, settings: ConfigValues | None
+    attachers: list[Attacher], serves: Callable[[Attacher], bool], rules: int, settings: ConfigValues | None
 ) -> str | None:
     """Why a member should make way for another, if it should. Its data is under version `rules`."""
     newest = with_newest_library(attachers)
     if newest.rules < rules:
         return None  # none of them could start one that reads the data
-    if newest.library != library:
+    if not serves(newest):
         return f"to run another installation of coordkit, version {'.'.join(map(str, newest.library[:3]))}"
     if (wanted := latest_settings(attachers)) is None:
         return None

@@ -1,7 +1,6 @@
 """Starting the member as a process that belongs to no attacher."""
 
 import contextlib
-import io
 import json
 import os
 import re
@@ -29,6 +28,7 @@ def _installed_at() -> int:
 # Read at import: an upgrade in place must not make this process pass for the new release.
 _LIBRARY = [*map(int, re.findall(r"\d+", VERSION)[:3]), _installed_at()]
 _LAST_WORDS_BYTES = 2000
+_LOG_LINE = re.compile(r"\d{4}-\d\d-\d\d ")  # as opposed to the end of a traceback
 
 
 def this_process(settings: ConfigValues | None) -> Attacher:
@@ -38,20 +38,21 @@ def this_process(settings: ConfigValues | None) -> Attacher:
 class LaunchError(Exception):
     """The member did not start, with these settings if it came far enough to choose any."""
 
-    def __init__(self, error: errors.CoordkitError, settings: ConfigValues | None = None) -> None:
-        self.error, self.settings = error, settings
+    def __init__(
+        self, error: errors.CoordkitError, settings: ConfigValues | None = None, *, killed: bool = False
+    ) -> None:
+        self.error, self.settings, self.killed = error, settings, killed
 
 
-async def launch(directory: SharedDirectory, running: io.FileIO, like: Attacher) -> None:
-    """Hand the `running` lock to a new member, and wait until it listens."""
-    with running, open_private(directory.log_file, os.O_APPEND) as log:
+async def launch(directory: SharedDirectory, like: Attacher) -> None:
+    """Start a member, and wait until it listens or has found that another does."""
+    with open_private(directory.log_file, os.O_APPEND) as log:
         log_size = log.seek(0, os.SEEK_END)
         try:
             child, line = launcher.start_with_line(
                 "coordkit.embed.attach.member_process",
-                [directory.path, json.dumps(like.library)],
+                [directory.path, json.dumps(like.library), "-"],  # in place of a lock that it is passed
                 launcher.Installation(like.python, like.import_path),
-                files=[running.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -71,7 +72,9 @@ async def launch(directory: SharedDirectory, running: io.FileIO, like: Attacher)
         file.seek(max(log_size, file.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
         last_words = printable(file.read().decode(errors="replace").strip().rpartition("\n")[2])
     problem = f"the member's process ended as it started: {last_words or 'killed'} (see {directory.log_file})"
-    raise LaunchError(errors.StartupError(problem))
+    raise LaunchError(
+        errors.StartupError(problem), killed=not last_words or bool(_LOG_LINE.match(last_words))
+    )
 
 
 async def messages(connection: socket.socket) -> AsyncGenerator[Any, None]:

@@ -12,6 +12,7 @@ from coordkit.embed.attach.choice import ConfigValues
 from coordkit.embed.attach.directory import PASSWORD, SETTINGS, SharedDirectory
 from coordkit.errors import StartupError
 from coordkit.server.config import MemberConfig
+from coordkit.wire.lasting import LASTING_TIMEOUT_MS
 from coordkit.zab.membership import EnsembleMembership
 
 _LONE_ID = 1
@@ -27,7 +28,13 @@ def remembered_settings(directory: SharedDirectory) -> ConfigValues | None:
 def config_for(directory: SharedDirectory, settings: ConfigValues | None) -> MemberConfig:
     if settings is None:
         peers = {_LONE_ID: "127.0.0.1:0"}
-        config = MemberConfig(id=_LONE_ID, peers=peers, data_dir=directory.path)
+        config = MemberConfig(
+            id=_LONE_ID,
+            peers=peers,
+            data_dir=directory.path,
+            min_session_timeout=0.001,
+            max_session_timeout=LASTING_TIMEOUT_MS / 1000,
+        )
     else:
         known = {name: settings[name] for name in settings.keys() & attrs.fields_dict(MemberConfig).keys()}
         config = MemberConfig.from_dict({**known, "data_dir": directory.path})

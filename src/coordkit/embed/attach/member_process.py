@@ -1,4 +1,4 @@
-"""The process of an attached member. launch.py starts it, with the `running` lock already held."""
+"""The process of an attached member. Of those that launch.py starts, the one that locks `running` stays."""
 
 from coordkit.base.launcher import leave_starter
 
@@ -7,7 +7,7 @@ if __name__ == "__main__":
 
 import contextlib
 import gc
-import itertools
+import io
 import json
 import logging
 import logging.handlers
@@ -19,76 +19,38 @@ import time
 from functools import partial
 from math import inf
 
+from coordkit.base import lasting_promise
 from coordkit.base.address import Address
 from coordkit.base.clock import monotonic
 from coordkit.base.threads import start_thread
 from coordkit.embed.attach.attachers import Attachers
-from coordkit.embed.attach.choice import ConfigValues, latest_settings, reason_to_restart
+from coordkit.embed.attach.choice import (
+    Attacher,
+    ConfigValues,
+    latest_settings,
+    reason_to_restart,
+    rules_to_offer,
+)
+from coordkit.embed.attach.cleaners import keep_cleaners_away
+from coordkit.embed.attach.controls import Controls, Starter
 from coordkit.embed.attach.directory import CLIENTS, CONTROL, RUNNING, SharedDirectory, open_private
+from coordkit.embed.attach.library import RunningLibrary
 from coordkit.embed.attach.member_config import config_for, remember, remembered_settings
 from coordkit.embed.service import Endpoints, Service
 from coordkit.errors import CoordkitError, StartupError
 from coordkit.member.status import MemberStatus
 from coordkit.server.member_log import logger
 from coordkit.server.own_process import raise_descriptor_limit
-from coordkit.server.sockets import LocalListener, MemberSocket
+from coordkit.server.sockets import LocalListener
 from coordkit.server.tls.contexts import peer_credentials
+from coordkit.store.versions import COMMON_RULES
 
 LINGER_SECONDS = 1.0  # so that a script's next command finds it running
 SIGNAL_GRACE_SECONDS = 5.0
 STOP_SECONDS = 12.0
 PATROL_SECONDS = 0.1  # less than it takes to start another member in a directory of the same name
-MAX_UNSENT_BYTES = 64 << 10
+LOCK_POLL_SECONDS = 0.01
 LOG_FILE_BYTES = 1 << 20
-
-
-class Controls(logging.Handler):
-    """The attachers' control connections. All hear of the member's state, and one gets its log."""
-
-    def __init__(self, service: Service) -> None:
-        super().__init__()
-        self._service = service
-        self._links: dict[int, MemberSocket] = {}
-        self._stuck: set[int] = set()
-        self._ids = itertools.count()
-        self._state = b""
-
-    def accept(self, connection: socket.socket) -> None:
-        link = MemberSocket(self._service.driver.reactor, self, next(self._ids), self._links)
-        link.adopt(connection)
-        link.send(self._state)
-
-    def announce(self, state: dict[str, object]) -> None:
-        self._state = _line("state", state)
-        for link in list(self._links.values()):
-            link.send(self._state)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._links:
-            line = _line("log", record.levelno, self.format(record))
-            self._service.driver.reactor.call_soon(partial(self._send_to_one, line))
-
-    def _send_to_one(self, line: bytes) -> None:
-        if readers := self._links.keys() - self._stuck:
-            self._links[min(readers)].send(line)
-
-    def say_last(self, text: str) -> None:
-        """Once the reactor has closed."""
-        with contextlib.suppress(ValueError, OSError, KeyError):
-            self._send_to_one(_line("log", logging.ERROR, text))
-
-    # For the links
-
-    def received(self, link: int, data: bytes) -> None:
-        """Attachers have nothing to say."""
-
-    def closed(self, link: int, reason: str) -> None:
-        self._stuck.discard(link)
-
-    def backlog(self, link: int, size: int) -> None:
-        if size > MAX_UNSENT_BYTES:  # it is paused, and will connect again
-            self._links[link].abort()
-        (self._stuck.add if 0 < size <= MAX_UNSENT_BYTES else self._stuck.discard)(link)
 
 
 class AttachedMember:
@@ -99,17 +61,19 @@ class AttachedMember:
         directory: SharedDirectory,
         library: list[int],
         settings: ConfigValues | None,
-        starter: "Starter",
+        starter: Starter,
     ) -> None:
         self._directory = directory
-        self._library = library
+        self._early_control = directory.listen_early()
+        self._library = RunningLibrary(library, directory.living_attachers())
         self._settings = settings
         self._starter = starter
         self._config = config_for(directory, settings)
-        self._service = Service(self._config, self, opens_free_ports=False)
+        self._service = Service(self._config, self, attached=True)
         self._controls = Controls(self._service)
         self._listeners: list[LocalListener] = []
         self._attachers: Attachers | None = None
+        self._promise: str | None = None  # the file's name, if new sessions may last
         self._own_files: dict[str, int] = {}  # and their inodes
         self._review_at = monotonic() + LINGER_SECONDS
         self._signalled_at = self._stopping_since = inf
@@ -133,11 +97,18 @@ class AttachedMember:
         directory, driver = self._directory, self._service.driver
         remember(directory, self._settings, driver.member.history.membership)
         self._own(os.path.join(directory.path, "lock"))
+        folders = {self._config.data_dir, self._config.log_dir or self._config.data_dir}
+        start_thread("coordkit-cleaners", partial(keep_cleaners_away, *folders))
+        if self._settings is None:
+            self._promise = lasting_promise.make(directory.path)
         for name, accept in (CLIENTS, driver.accept_client), (CONTROL, self._accept_control):
             with directory.socket_path(name) as path:
                 self._listeners.append(LocalListener(driver.reactor, path, accept))
             self._own(directory.file(name))
-        attachers = Attachers(directory, lambda: driver.member, driver.reactor.call_soon, self._on_departure)
+        self._early_control.close()
+        attachers = Attachers(directory, driver, self._on_departure)
+        driver.member.owner_lives = attachers.owner_lives
+        self._offer_rules(directory.living_attachers())
         attachers.look_for_new()
         self._attachers = attachers
         driver.reactor.call_soon(self._review)
@@ -177,10 +148,16 @@ class AttachedMember:
         except OSError:  # out of descriptors; or removed, which the patrol deals with
             return
         rules = self._service.driver.member.machine.state.rules
+        self._offer_rules(living)
         if not living:
             self._stop("stopping, since nobody is attached")
-        elif reason := reason_to_restart(living, self._library, rules, self._settings):
+        elif reason := reason_to_restart(living, self._library.serves, rules, self._settings):
             self._stop(f"restarting {reason}")
+
+    def _offer_rules(self, living: list[Attacher]) -> None:
+        member = self._service.driver.member
+        in_force = max(member.machine.state.rules, COMMON_RULES)
+        member.offer_rules(min(self._config.rules_version, rules_to_offer(living, in_force)))
 
     def _stop(self, why: str) -> None:
         if self._stopping_since == inf:
@@ -223,6 +200,7 @@ class AttachedMember:
             "serving": endpoints.serving,
             "others": list(map(str, endpoints.other_client_addresses)),
             "tls": not self._config.plain_clients,
+            "promise": self._promise,
         }
         if credentials := peer_credentials(self._config):
             state["peer_port"] = {
@@ -232,6 +210,7 @@ class AttachedMember:
             }
         self._controls.announce(state)
         if self._attachers:
+            self._attachers.review_promise()
             self._service.driver.reactor.call_soon(self._attachers.end_sessions)
 
     def answered(self, status: MemberStatus) -> None:
@@ -239,17 +218,6 @@ class AttachedMember:
 
     def ended(self, error: Exception | None) -> None:
         self._failure = error
-
-
-class Starter:
-    """The attacher that waits to hear, once, how the start went."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._line = socket.socket(fileno=descriptor)
-
-    def tell(self, *message: object) -> None:
-        with contextlib.suppress(OSError), self._line:
-            self._line.sendall(_line(*message))
 
 
 class _LogFile(logging.handlers.RotatingFileHandler):
@@ -261,12 +229,17 @@ class _LogFile(logging.handlers.RotatingFileHandler):
             os.dup2(file.fileno(), 2)
 
 
-def _line(*message: object) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+def _take_turn(directory: SharedDirectory) -> io.FileIO | None:
+    """Wait while the last member stops. None if another has started meanwhile, or nobody needs one."""
+    while not (running := directory.lock_running()):
+        if directory.has_member() or not directory.living_attachers():
+            return None
+        time.sleep(LOCK_POLL_SECONDS)
+    return running
 
 
 def main() -> None:
-    path, library, _, line = sys.argv[1:]  # the third is the lock, which only has to stay open
+    path, library, passed_lock, line = sys.argv[1:]
     directory, starter, settings = SharedDirectory(path), Starter(int(line)), None
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     log_file = _LogFile(directory.log_file, maxBytes=LOG_FILE_BYTES, backupCount=1)
@@ -274,8 +247,12 @@ def main() -> None:
         level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[log_file]
     )
     try:
-        settings = latest_settings(directory.living_attachers()) or remembered_settings(directory)
-        AttachedMember(directory, json.loads(library), settings, starter).run()
+        running = passed_lock.isdigit() or _take_turn(directory)  # either way it only has to stay open
+        if running:
+            settings = latest_settings(directory.living_attachers()) or remembered_settings(directory)
+            AttachedMember(directory, json.loads(library), settings, starter).run()
+        else:
+            starter.tell("started")
     except (CoordkitError, OSError) as error:
         logger.error("%s", error)
         kind = type(error) if isinstance(error, CoordkitError) else StartupError
