@@ -45,7 +45,12 @@ from tests.zab import test_seats as seats
 from tests.zab import test_witnesses as witnesses
 
 SMALL_PLAN = {"voters": 3, "observers": 0, "spares": 0, "value_bytes": 0}
-NO_EXTRAS = {"checks_pings": False, "slow_links": False, "ends_with_fork": False}
+NO_EXTRAS = {
+    "checks_pings": False,
+    "slow_links": False,
+    "ends_with_fork": False,
+    "ends_with_wrong_tree": False,
+}
 
 
 class Seeds:
@@ -59,8 +64,8 @@ class Seeds:
         return run_seed(seed, **self.plan).broken in self.checks
 
 
-# "peer protocol" here means that a member is told to undo what it has applied.
-LOST = {"durability", "committed prefixes", "peer protocol"}
+# The last two here mean that a member is told to undo what it has applied.
+LOST = {"durability", "committed prefixes", "peer protocol", "only the damaged stop"}
 BUGS = {
     "a follower acks before fsync": (
         Seeds(LOST, disk_latency=0.1),
@@ -207,12 +212,16 @@ BUGS = {
         Edit(storage._put_in_place, "directory.sync()", "pass"),
     ),
     "a snapshot is not synced": (
-        Seeds({"recovery"}, Fault.BLACKOUT, snapshot_count=3),
+        Seeds({"recovery", "only the damaged stop"}, Fault.BLACKOUT, snapshot_count=3),
         Edit(SnapshotWriter.finish, "self._file.sync()", "pass"),
     ),
     "a snapshot is fuzzy": (
         Seeds(
-            {"equal trees", "peer protocol"}, Fault.CRASH, snapshot_count=3, disk_latency=0.1, request_gap=0.5
+            {"equal trees", "peer protocol", "only the damaged stop"},
+            Fault.CRASH,
+            snapshot_count=3,
+            disk_latency=0.1,
+            request_gap=0.5,
         ),
         Edit(
             Database.chunks,

@@ -71,7 +71,7 @@ def test_rule_40_a_witness_counts_only_under_the_same_leader():
     witness.send(news._replace(epoch=news.epoch + 1, zxid=news.zxid + (1 << 32)))
     witness.send(news._replace(leader_incarnation=news.leader_incarnation + 1))
     assert not has(scenario, 1, "/a")
-    scenario.checker.logged(2, history(scenario, 1).uncommitted())
+    scenario.checker.ledger.logged(scenario.cluster.member(2).directory, history(scenario, 1).uncommitted())
     witness.send(news)
     assert has(scenario, 1, "/a")
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from coordkit.client.core.calls import Call, State
-from coordkit.member.core import MemberCore
 from coordkit.sim.cluster import SimCluster
 from coordkit.testing.linearizability import Violation
+from coordkit.testing.simulator import flips
 from coordkit.testing.simulator.checker import InvariantChecker
 from coordkit.testing.simulator.client import SimClient
 from coordkit.testing.simulator.old_copies import at_rest, copy_of, put_back
@@ -60,6 +60,28 @@ class Calm:
         self._checker.reached["large write on slow links"] += 1
         client.close()
 
+    def check_that_only_a_wrong_tree_is_mended(self) -> None:
+        """It may reach the member's own snapshots. The others, who are a majority, must not be upset."""
+        self._rest()
+        cluster, checker = self._cluster, self._checker
+        victim = cluster.processes[self._rng.choice(self._plan.members)]
+        history, tree = cluster.member(victim.id).history, cluster.member(victim.id).machine.state.tree
+        others = set(cluster.processes) - {victim.id}
+        if not history.membership.is_quorum(checker.ids(others)):
+            return
+        right, client = tree.nodes[flips.NODE], self._connect("writer", sorted(others), 50)
+        checker.dismiss()
+        cluster.on_event = checker.heard
+        cluster.record(victim.id, "a bit flips in a write")
+        checker.spoil(victim, flips.in_a_write)
+        for _ in range(self._rng.choice((0, 4))):
+            self._do(client, client.requests.create("/later-", sequence=True))
+        client.die()
+        self._wait("the wrong tree to be mended", lambda: self._serve_one_tree([*cluster.processes]))
+        if cluster.member(victim.id).machine.state.tree.nodes[flips.NODE] != right:
+            raise Violation("equal trees", f"all have taken over the wrong tree of member {victim.id}")
+        checker.reached["wrong tree mended"] += 1
+
     def check_that_a_fork_is_noticed(self) -> None:
         """All but one member go back to old copies, and give the zxids that they forgot to other writes.
 
@@ -70,19 +92,21 @@ class Calm:
         others = [member for member in cluster.processes if member != survivor]
         if not cluster.member(survivor).history.membership.is_quorum(others):
             return
-        cluster.make_member = MemberCore
-        cluster.on_turn, cluster.on_event = lambda process: None, lambda happening: None
+        self._checker.dismiss()
         copies = {member: copy_of(cluster.processes[member].disk) for member in others}
-        self._restart_and_write([survivor, *others], "/first-")
+        self.restart_and_write([survivor, *others], "/first-")
         for member, copy in copies.items():
             put_back(cluster, member, copy)
-        self._restart_and_write(others, "/second-")
+        self.restart_and_write(others, "/second-")
         cluster.start(survivor)
         self._wait("members with different histories to stop or to agree", self._fork_has_ended)
-        stopped = any(process.failure for process in cluster.processes.values())
-        self._checker.reached["fork ended by a stop" if stopped else "fork ended by a sync"] += 1
+        failure = cluster.processes[survivor].failure
+        if failure and "its history differs" not in str(failure):  # a member that mends would drop its writes
+            raise Violation("forks", f"member {survivor} takes another history for damage: {failure}")
+        self._checker.reached["fork ended by a stop" if failure else "fork ended by a sync"] += 1
 
-    def _restart_and_write(self, members: list[int], path: str) -> None:
+    def restart_and_write(self, members: list[int], path: str) -> int:
+        """Returns the last zxid."""
         cluster = self._cluster
         for member in cluster.processes:
             cluster.crash(member)
@@ -93,6 +117,7 @@ class Calm:
             self._do(client, client.requests.create(path, sequence=True))
         client.die()
         self._wait("the writes to reach all", lambda: self._serve_one_tree(members))
+        return cluster.member(members[0]).history.committed
 
     def _serve_one_tree(self, members: list[int]) -> bool:
         if not set(members) <= set(self._cluster.serving()):

@@ -1,7 +1,8 @@
 """The promises that can be checked from inside the members, after every turn and every entry applied."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from coordkit.member.core import MemberCore
@@ -10,7 +11,10 @@ from coordkit.sim.cluster import Happening, SimCluster
 from coordkit.sim.process import Process
 from coordkit.store.node import owner_of
 from coordkit.store.state import ENDING, Database
+from coordkit.store.tree import Tree
 from coordkit.testing.linearizability import Violation
+from coordkit.testing.simulator import flips
+from coordkit.testing.simulator.ledger import Ledger, RealDirectory
 from coordkit.testing.simulator.model import TreeModel
 from coordkit.zab.follower import Follower
 from coordkit.zab.interfaces import DiskWrite, Recovered
@@ -19,14 +23,15 @@ from coordkit.zab.membership import VACANT, EnsembleMembership
 from coordkit.zab.messages import Entry
 from coordkit.zab.role import Role
 
-LOCK = "/lock"  # the only ephemeral node that a simulated client deletes
+LOCK = "/lock"
+_DELETED_BY_CLIENTS = LOCK.encode(), b"/lines/"  # no other ephemeral node is
 _NEVER_AMONG_HONEST_MEMBERS = (
     "closed the peer link",
-    "stopped by itself",
     "skipped the rest",
     "did not expect",
     "another ensemble's data",
 )
+_ONLY_WHEN_DAMAGED = ("stopped by itself", "rebuilds from its own disk", "leaves its files as they are")
 
 
 def _voter_sets(membership: EnsembleMembership) -> set[frozenset[int]]:
@@ -54,7 +59,7 @@ class _Picture(NamedTuple):
         sessions = {
             i: (s.timeout_ms, s.attached_at, s.last_active, s.password) for i, s in state.sessions.items()
         }
-        rest = state.time_ms, config_node.current, config_node.wanted, config_node.version
+        rest = state.time_ms, config_node.current, config_node.wanted, config_node.version, tree.lines.copy()
         return cls(tree.nodes, sessions, tree.children, tree.ephemerals, tree.acls, tree.lifetimes, rest)
 
     def living_sessions(self) -> set[int]:
@@ -73,17 +78,28 @@ class _Picture(NamedTuple):
 class _WatchedMember(MemberCore):
     """The production member, telling the checker what it applies."""
 
-    def __init__(self, checker: "InvariantChecker", *arguments: Any) -> None:
+    def __init__(
+        self, checker: "InvariantChecker", settings: Settings, recovered: Recovered, *arguments: Any
+    ) -> None:
         self._checker = checker
         self._writing: list[DiskWrite] = []
-        super().__init__(*arguments)
+        self.wrong_node: tuple[bytes, bytes] | None = None  # flips.NODE as it is, and as it should be
+        self.stored_id = recovered.directory_id
+        self.directory: RealDirectory  # from its first turn on
+        super().__init__(settings, recovered, *arguments)
+
+    def step(self) -> None:
+        """Only the first comes here. Until then, no process is known to run this member."""
+        self._checker.place(self)
+        self.step = super().step  # type: ignore[method-assign]
+        self.step()
 
     def take_disk_writes(self) -> list[DiskWrite]:
         self._writing = super().take_disk_writes()
         return self._writing
 
     def disk_done(self, count: int) -> None:
-        self._checker.logged(self.settings.id, self._writing)
+        self._checker.ledger.logged(self.directory, self._writing)
         super().disk_done(count)
 
     def apply(self, entry: Entry) -> None:
@@ -112,27 +128,32 @@ class InvariantChecker:
         # The ids of members that have not served since their disk was new.
         self.empty = self.ids(cluster.processes)
         self.reused_id: int | None = None  # stays among `empty`: either of its disks may be the voter
-        self.directory_ids: dict[int, int] = {}  # by process
-        self.seats: Mapping[int, int] = {}  # voters' directory ids, as the latest leader has them
-        self.voter_sets: set[frozenset[int]] = set()  # all that were ever in a log
-        self.deciding_sets: set[frozenset[int]] = set()  # those that a next leader may still need
+        self.damaged: set[int] = set()  # processes in which a bit has flipped
+        self.ledger = Ledger()
+        self.deciding_sets: set[frozenset[int]] = set()  # of voters, that a next leader may still need
         self.on_new_phase: Callable[[Process], None] = lambda process: None
         self.on_down: Callable[[Process], None] = lambda process: None
         self._log: dict[int, tuple[int, bytes]] = {}  # by the zxid before
-        self._holders: dict[int, set[int]] = defaultdict(set)  # by zxid: who has ever had it on disk
-        self._membership: EnsembleMembership | None = None  # the one last committed, without its old half
         self._pictures: dict[int, _Picture] = {}
         self._leaders: dict[int, Leader] = {}
+        self._dismissed = False
         self._phases: dict[int, tuple[Any, ...]] = {}
-        cluster.make_member = self._make_member
+        cluster.make_member = partial(_WatchedMember, self)
         cluster.on_turn = self._after_turn
         cluster.on_event = self.heard
 
-    def _make_member(
-        self, settings: Settings, recovered: Recovered, random_bytes: Callable[[int], bytes], now: float
-    ) -> MemberCore:
-        self.logged(settings.id, recovered.entries)
-        return _WatchedMember(self, settings, recovered, random_bytes, now)
+    def dismiss(self) -> None:
+        """For when the members are about to leave the one history that it knows."""
+        self._dismissed = True
+        self._cluster.make_member = MemberCore
+        self._cluster.on_turn = lambda process: None
+        self._cluster.on_event = lambda happening: None
+
+    def place(self, member: _WatchedMember) -> None:
+        (process,) = (process for process in self._cluster.processes.values() if process.member is member)
+        member.directory = RealDirectory(process.id, member.settings.id, member.stored_id)
+        self.ledger.opened(member.directory, member.peer.directory_id)
+        self.ledger.logged(member.directory, member.history.uncommitted())
 
     @property
     def sessions(self) -> list[int]:
@@ -141,13 +162,6 @@ class InvariantChecker:
     def ids(self, processes: Iterable[int]) -> set[int]:
         """The member ids that these run under."""
         return {self._cluster.processes[process].settings.id for process in processes}
-
-    def may_lose(self, member: int) -> bool:
-        """Whether at least half of each set of voters would still have its data."""
-        empty = self.empty | self.ids([member])
-        return bool(self.committed) and all(
-            2 * len(voters & empty) <= len(voters) for voters in self.voter_sets
-        )
 
     def converged(self, members: Iterable[int]) -> bool:
         """Whether these members all serve, have applied everything, and have nothing left to decide."""
@@ -163,29 +177,26 @@ class InvariantChecker:
     def heard(self, happening: Happening) -> None:
         if happening.warning and any(text in happening.text for text in _NEVER_AMONG_HONEST_MEMBERS):
             raise Violation("peer protocol", str(happening))
+        if happening.warning and any(text in happening.text for text in _ONLY_WHEN_DAMAGED):
+            if happening.node not in self.damaged:
+                raise Violation("only the damaged stop", str(happening))
+            self.reached["damage noticed"] += 1
+        elif happening.warning and "sets its files aside" in happening.text:
+            self.reached["files set aside"] += 1
 
     # The log and the tree
-
-    def logged(self, member: int, writes: Iterable[DiskWrite]) -> None:
-        for write in writes:
-            if isinstance(write, Entry):
-                self._holders[write.zxid].add(member)
-
-    def _check_durable(self, zxid: int, new: EnsembleMembership | None) -> None:
-        holders = self._holders[zxid]
-        if not all(membership.is_quorum(holders) for membership in (self._membership, new) if membership):
-            raise Violation("durability", f"{zxid:#x} is applied when only {sorted(holders)} have it on disk")
-        if new:
-            self._membership = EnsembleMembership(new.servers)
-            self.deciding_sets = _voter_sets(new)
 
     def applying(
         self, member: MemberCore, zxid: int, payload: bytes, new: EnsembleMembership | None = None
     ) -> None:
+        if self._dismissed:
+            return
         previous = member.machine.caller.zxid
         if previous not in self._log and previous == self.committed:
             self._log[previous] = zxid, payload
-            self._check_durable(zxid, new)
+            self.ledger.commit(zxid, new, member.history.membership)
+            if new:
+                self.deciding_sets = _voter_sets(new)
             if self.model and not new:
                 self.model.apply(previous, payload)
         if self._log.get(previous) != (zxid, payload):
@@ -196,8 +207,22 @@ class InvariantChecker:
                 f"and another has applied {agreed:#x}",
             )
 
-    def check_state(self, member: MemberCore) -> None:
+    def spoil(self, process: Process, change: Callable[[Tree], object]) -> None:
+        """Alter `flips.NODE`. That is overlooked until this member restarts, and in no other."""
+        member = process.member
+        assert isinstance(member, _WatchedMember)
+        tree = member.machine.state.tree
+        right = member.wrong_node[1] if member.wrong_node else tree.nodes[flips.NODE]
+        change(tree)
+        member.wrong_node = tree.nodes[flips.NODE], right
+        self.damaged.add(process.id)
+
+    def check_state(self, member: _WatchedMember) -> None:
+        if self._dismissed:
+            return
         zxid, picture = member.machine.caller.zxid, _Picture.view(member.machine.state)
+        if member.wrong_node and picture.nodes[flips.NODE] == member.wrong_node[0]:
+            picture = picture._replace(nodes=picture.nodes | {flips.NODE: member.wrong_node[1]})
         if zxid > self.committed:
             if self.committed:
                 self._check_ephemerals(self._pictures[self.committed], picture)
@@ -217,7 +242,7 @@ class InvariantChecker:
                 raise Violation("ephemerals", f"{path!r} outlives session {owner:#x}")
         for owner, paths in before.ephemerals.items():
             for path in paths:
-                if owner in living and path not in after.nodes and path != LOCK.encode():
+                if owner in living and path not in after.nodes and not path.startswith(_DELETED_BY_CLIENTS):
                     raise Violation("ephemerals", f"{path!r} is gone while session {owner:#x} lives")
 
     # Roles
@@ -234,18 +259,14 @@ class InvariantChecker:
         if phase == before:
             return
         self._phases[process.id] = phase
-        self.directory_ids[process.id] = member.peer.directory_id
+        assert isinstance(member, _WatchedMember)
         self.check_state(member)  # it may have come from a snapshot
-        if membership is not (before and before[1]):
-            self.voter_sets |= _voter_sets(membership)
-            if membership is not member.history.committed_membership:
-                self.deciding_sets |= _voter_sets(membership)
+        if membership is not member.history.committed_membership:
+            self.deciding_sets |= _voter_sets(membership)
         if isinstance(role, Leader) and role.established:
             self.empty |= {
                 voter for voter, directory in membership.directories.items() if directory == VACANT
             }
-            if role.epoch >= max(self._leaders, default=0):
-                self.seats = membership.directories
         if isinstance(role, Leader) and role.phase >= LeaderPhase.SYNCHRONISATION:
             self._check_leader(role)
         if role.serving and not (before and before[0] is role and before[3]):

@@ -1,47 +1,34 @@
-"""Faults that make a voter someone else: most disks lost at once, and an id that a second machine uses."""
+"""Faults that put a second process beside a member, under the same id."""
 
+import attrs
+
+from coordkit.base.address import Address
 from coordkit.sim.cluster import SimCluster
+from coordkit.sim.disk import Disk, VolatileDirectory
 from coordkit.sim.process import Process
-from coordkit.testing.simulator.checker import InvariantChecker
-from coordkit.testing.simulator.old_copies import at_rest
-from coordkit.testing.simulator.plan import Plan
+from coordkit.testing.simulator.old_copies import copy_of, write_copy
+
+TWIN = 100  # added to a process's number
 
 
-def wipe_majority(cluster: SimCluster, plan: Plan, checker: InvariantChecker) -> bool:
-    """Wipe all but one voter, at a moment when that one has everything. Then nothing may be lost.
+def add_twin(cluster: SimCluster, original: Process, *, cloned: bool, own_address: bool) -> Process:
+    """Another machine with the same id, and an empty disk unless it is `cloned`. It is not yet started.
 
-    The survivor is one that the others' settings name, or they could not know to wait for it.
+    Without `own_address` it has the very same settings, so nobody can dial it.
     """
-    if not checker.committed or checker.empty or not at_rest(cluster, checker, [*cluster.processes]):
-        return False
-    rng, voters = cluster.scheduler.rng, cluster.member(1).history.membership.voters
-    founders = sorted(voter for voter in voters if voter <= plan.voters)
-    if len(voters) < 3 or not founders:
-        return False
-    for member in sorted(voters - {rng.choice(founders)}):
-        checker.empty |= {member}
-        cluster.crash(member, power_cut=rng.random() < 0.5)
-        cluster.wipe(member)
-    return True
+    settings, node = original.settings, original.id + TWIN
+    line = settings.servers[settings.id]
+    if own_address:
+        own = line._replace(address=Address(f"10.1.0.{original.id}", line.address.port))
+        settings = attrs.evolve(settings, servers={**settings.servers, settings.id: own})
+    twin = cluster.add(settings, Disk(*(VolatileDirectory() for _ in original.disk.directories)), node)
+    cluster.by_address[line.address] = original.id
+    if cloned:
+        write_copy(twin.disk, copy_of(original.disk))
+    cluster.record(node, f"is {'a clone' if cloned else 'given the id'} of member {original.id}")
+    return twin
 
 
-def reuse_id(cluster: SimCluster, checker: InvariantChecker, member: int) -> Process | None:
-    """It may take the member's seat and then vanish, which the ensemble must bear as it does a lost disk."""
-    if checker.reused_id is not None or not checker.may_lose(member):
-        return None
-    checker.reused_id = member
-    checker.empty |= {member}
-    namesake = cluster.add_namesake(member, own_address=cluster.scheduler.rng.random() < 0.7)
-    cluster.record(namesake.id, f"is given the id of member {member}")
-    return namesake
-
-
-def remove_namesake(cluster: SimCluster, checker: InvariantChecker, namesake: Process) -> None:
-    """The member inherits its disk if that has the seat, since a reconfig may have made it indispensable."""
-    member = namesake.settings.id
-    cluster.crash(namesake.id)
-    del cluster.processes[namesake.id]
-    if member in checker.seats and checker.seats[member] == checker.directory_ids.get(namesake.id):
-        cluster.record(member, "is given the disk of its namesake")
-        cluster.crash(member)
-        cluster.processes[member].disk = namesake.disk
+def remove(cluster: SimCluster, twin: Process) -> None:
+    cluster.crash(twin.id)
+    del cluster.processes[twin.id]

@@ -4,32 +4,33 @@ import errno
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import Any
 
 import attrs
 
-from coordkit.client.core.calls import Call
-from coordkit.sim.cluster import SimCluster, server_for
+from coordkit.errors import DamagedDataError
+from coordkit.sim.cluster import SimCluster
 from coordkit.sim.network import End, Node
 from coordkit.sim.process import Crash, Process
-from coordkit.testing.simulator import identities, old_copies
+from coordkit.testing.simulator import flips, identities, old_copies
 from coordkit.testing.simulator.checker import InvariantChecker
-from coordkit.testing.simulator.client import SimClient
-from coordkit.testing.simulator.plan import SUPER_CREDENTIAL, Fault, Plan
+from coordkit.testing.simulator.losses import Losses
+from coordkit.testing.simulator.operator import Operator
+from coordkit.testing.simulator.plan import Fault, Plan
 from coordkit.testing.simulator.replicas import Replicas
 from coordkit.testing.simulator.workload import Workload
-from coordkit.wire import encode_requests
-from coordkit.wire.codes import Op
-from coordkit.wire.jute import LONG
 from coordkit.zab.follower import Follower
-from coordkit.zab.membership import format_servers
 
 MAX_AMBUSHES = 12  # each causes new phases, and so more ambushes
 
 
 class Nemesis:
     def __init__(
-        self, cluster: SimCluster, plan: Plan, checker: InvariantChecker, workload: Workload
+        self,
+        cluster: SimCluster,
+        plan: Plan,
+        checker: InvariantChecker,
+        workload: Workload,
+        operator: Operator,
     ) -> None:
         self._cluster, self._plan, self._checker, self._workload = cluster, plan, checker, workload
         self._scheduler, self._rng = cluster.scheduler, cluster.scheduler.rng
@@ -37,7 +38,6 @@ class Nemesis:
         self._ambushes = 0
         self._cures: dict[Callable[[], object], None] = {}
         self.absent: set[int] = set()
-        self.admin: SimClient | None = None
         self._strikes: dict[Fault, Callable[[Process], object]] = {
             Fault.CRASH: self._crash,
             Fault.CRASH_AT_DISK_STEP: self._crash_at_disk_step,
@@ -49,7 +49,10 @@ class Nemesis:
             Fault.SLOW_DISK: self._slow_disk,
             Fault.WIPE: self._wipe,
             Fault.WIPED_MAJORITY: self._wipe_majority,
-            Fault.REUSED_ID: self._reuse_id,
+            Fault.REUSED_ID: partial(self._add_twin, cloned=False),
+            Fault.CLONE: partial(self._add_twin, cloned=True),
+            Fault.FLIP_IN_MEMORY: self._flip_in_memory,
+            Fault.FLIP_ON_DISK: self._flip_on_disk,
             Fault.OLD_COPY: self._take_copy,
             Fault.OTHER_SETTINGS: self._change_settings,
             Fault.PARTITION: partial(self._partition, one_way=False),
@@ -60,11 +63,12 @@ class Nemesis:
             Fault.STALL: self._stall,
             Fault.RESET: self._reset,
             Fault.SLOW_LOOKUPS: self._slow_lookups,
-            Fault.HAND_OVER: self._hand_over,
-            Fault.RECONFIG: self._reconfigure,
+            Fault.HAND_OVER: operator.hand_over,
+            Fault.RECONFIG: operator.reconfigure,
         }
         self._before_start: dict[int, Callable[[Process], object]] = {}  # what a process is in for
         self.replicas = Replicas(cluster, checker, plan.voters) if plan.discover else None
+        self.losses = Losses(cluster, plan, checker, self.replicas.unlisted if self.replicas else set())
         if self.replicas:
             self._orchestrate(self.replicas)
         checker.on_new_phase = self._consider_ambush
@@ -165,7 +169,12 @@ class Nemesis:
             process.wall_clock_offset = self._rng.uniform(-100, 100) * drift
             if self._raging and Fault.CRASH_AT_DISK_STEP in self._plan.faults and self._rng.random() < 0.3:
                 self._crash_at_disk_step(process)
-            self._cluster.start(process.id)
+            try:
+                self._cluster.start(process.id)
+            except DamagedDataError:
+                if process.id not in self._checker.damaged:
+                    raise
+                self._cluster.wipe(process.id)  # it cannot mend itself, so its disk is replaced
             if process.member is None:
                 self._checker.reached["stopped during recovery"] += 1
 
@@ -218,34 +227,67 @@ class Nemesis:
         process.disk_latency = partial(self._ticks, latency) if latency else None
 
     def _wipe(self, process: Process) -> bool:
-        if self.replicas:
-            self._crash(process)
-            return self._replace(self.replicas, process)
-        if not self._checker.may_lose(process.id):
-            return False
-        self._checker.empty |= {process.id}
-        if self._rng.random() < 0.5:
+        if self._checker.committed and not self.replicas and self._rng.random() < 0.5:
             process.settings = attrs.evolve(process.settings, join=True)
+        if not self.losses.take(process):
+            return False
         self._crash(process)
-        self._cluster.wipe(process.id)
+        if self.replicas:
+            self.replicas.replace(process, move=self._rng.random() < 0.7)
+        else:
+            self._cluster.wipe(process.id)
         return True
 
     def _wipe_majority(self, process: Process) -> bool:
-        """It waits for its moment, and is counted then."""
-        if self._raging and identities.wipe_majority(self._cluster, self._plan, self._checker):
-            self._checker.reached[Fault.WIPED_MAJORITY.value] += 1
-        elif self._raging:
-            self._scheduler.call_later(self._ticks(0.3), self._wipe_majority, process)
-        return False
+        """Not before there are writes to lose."""
+        places = self._plan.members
+        if not (self._plan.may_lose_majority and self._workload.operations):
+            return False
+        chosen = self._rng.sample(places, self._rng.randint(len(places) // 2 + 1, len(places)))
+        return sum(self._wipe(self._cluster.processes[place]) for place in chosen) > 1
 
-    def _reuse_id(self, process: Process) -> bool:
-        namesake = identities.reuse_id(self._cluster, self._checker, process.id)
-        if namesake:
-            self._start(namesake)
-            self._cures[partial(identities.remove_namesake, self._cluster, self._checker, namesake)] = None
-            if self._rng.random() < 0.7:  # and so it may take the seat
-                self._rng.choice((self._crash, self._isolate))(process)
-        return namesake is not None
+    def _flip_in_memory(self, process: Process) -> bool:
+        if not (process.member and process.member.history.committed):
+            return False
+        self._cluster.record(process.id, "a bit flips in its memory")
+        self._checker.spoil(process, partial(flips.in_memory, rng=self._rng))
+        return True
+
+    def _flip_on_disk(self, process: Process) -> bool:
+        if not (self._checker.committed and self.losses.take(process)):
+            return False
+        self._crash(process)
+        self._checker.damaged.add(process.id)
+        where = flips.in_a_file(process.disk, self._rng)
+        self._cluster.record(process.id, f"a bit flips in {where}")
+        return where is not None
+
+    def _add_twin(self, process: Process, *, cloned: bool) -> bool:
+        """It may take the member's seat and then vanish, which the ensemble must bear as a lost disk."""
+        checker, rng = self._checker, self._rng
+        if checker.reused_id is not None or not checker.committed or not self.losses.take(process):
+            return False
+        checker.reused_id = process.settings.id
+        own_address = self._plan.discover or rng.random() < 0.7
+        twin = identities.add_twin(self._cluster, process, cloned=cloned, own_address=own_address)
+        if cloned and process.id in checker.damaged:
+            checker.damaged.add(twin.id)
+        self._start(twin)
+        self._cures[partial(identities.remove, self._cluster, twin)] = None
+        sequel = rng.choice((self._crash, self._isolate, partial(self._part_twins, twin)))
+        self._scheduler.call_later(self._ticks(rng.choice((0, 1))), self._if_raging, sequel, process)
+        return True
+
+    def _part_twins(self, twin: Process, original: Process) -> None:
+        """So that each side would have a majority, if both counted."""
+        others: list[Node] = [member for member in self._plan.members if member != original.id]
+        self._rng.shuffle(others)
+        half = len(others) // 2
+        self._block([original.id, *others[:half]], [twin.id, *others[half:]])
+
+    def _if_raging(self, strike: Callable[[Process], object], process: Process) -> None:
+        if self._raging:
+            strike(process)
 
     def _take_copy(self, process: Process) -> bool:
         """The fault is counted when the copy is put back."""
@@ -257,8 +299,7 @@ class Nemesis:
     def _put_back(self, process: Process, member: int, copy: old_copies.Copy) -> None:
         if not self._raging or member != process.settings.id:
             return
-        if old_copies.may_forget(self._cluster, self._checker, process.id):
-            self._checker.empty |= {member}
+        if old_copies.may_forget(self._cluster, self._checker, process.id) and self.losses.take(process):
             self._checker.reached[Fault.OLD_COPY.value] += 1
             old_copies.put_back(self._cluster, process.id, copy)
         else:
@@ -379,7 +420,7 @@ class Nemesis:
         self._cluster.stop(process.id) if self._rng.random() < 0.7 else self._crash(process)
 
     def _replace(self, replicas: Replicas, process: Process) -> bool:
-        if allowed := replicas.may_lose(process):
+        if allowed := self.losses.take(process):
             replicas.replace(process, move=self._rng.random() < 0.7)
             self._checker.reached["new replica"] += 1
         return allowed
@@ -400,30 +441,3 @@ class Nemesis:
         self._restart_after(partial(self._replace, replicas), process)
         self._cure_later(come_back)
         return True
-
-    # The operator
-
-    def _ask(self, what: str, opcode: int, body: bytes) -> None:
-        plan = self._plan
-        if self.admin is None:
-            self.admin = SimClient(self._cluster, "admin", plan.members, 10 * plan.tick_seconds)
-            self.admin.submit(self.admin.requests.add_auth("digest", SUPER_CREDENTIAL))
-
-        def answered(call: Call[Any]) -> None:
-            self._cluster.record("admin", f"{what}: {type(call.error).__name__ if call.error else 'done'}")
-            if call.error is None:
-                self._checker.reached[f"{what.split()[0]} granted"] += 1
-
-        self.admin.submit(self.admin.requests.raw(opcode, body), answered)
-
-    def _hand_over(self, process: Process) -> None:
-        successor = self._rng.choice((-1, process.id))
-        self._ask(f"hand-over to {successor}", Op.HAND_OVER, LONG.pack(successor))
-
-    def _reconfigure(self, process: Process) -> None:
-        rng, members = self._rng, self._plan.members
-        chosen = rng.sample(members, rng.randint(1, len(members))) if rng.random() < 0.5 else [process.id]
-        servers = {m: server_for(m, observer=rng.random() < 0.25) for m in chosen}
-        lines, ids = format_servers(servers), ",".join(map(str, chosen))
-        change = rng.choice([(lines, None, None), (None, ids, None), (None, None, lines)])
-        self._ask(f"reconfig {change}", Op.RECONFIG, encode_requests.reconfig(*change, -1))

@@ -2,6 +2,8 @@
 
 from typing import TypeAlias
 
+from coordkit.disk.files import Directory
+from coordkit.disk.memory import MemoryDirectory
 from coordkit.sim.cluster import SimCluster
 from coordkit.sim.disk import Disk
 from coordkit.testing.simulator.checker import InvariantChecker
@@ -10,10 +12,12 @@ Copy: TypeAlias = list[dict[str, bytes]]  # the files of each directory
 
 
 def copy_of(disk: Disk) -> Copy:
-    return [
-        {name: (file := directory.open(name)).read_at(0, file.size()) for name in directory.names()}
-        for directory in disk.directories
-    ]
+    return [_files(directory) for directory in disk.directories]
+
+
+def _files(directory: Directory) -> dict[str, bytes]:
+    assert isinstance(directory, MemoryDirectory)
+    return {name: bytes(file.content) for name, file in directory.files.items()}
 
 
 def put_back(cluster: SimCluster, member: int, copy: Copy) -> None:
@@ -22,7 +26,11 @@ def put_back(cluster: SimCluster, member: int, copy: Copy) -> None:
     cluster.record(member, "is given an old copy of its directory")
     process.kill()
     process.disk.wipe()
-    for directory, files in zip(process.disk.directories, copy, strict=True):
+    write_copy(process.disk, copy)
+
+
+def write_copy(disk: Disk, copy: Copy) -> None:
+    for directory, files in zip(disk.directories, copy, strict=True):
         for name, content in files.items():
             file = directory.create(name)
             file.write_at(0, content)
@@ -41,4 +49,4 @@ def at_rest(cluster: SimCluster, checker: InvariantChecker, members: list[int]) 
 def may_forget(cluster: SimCluster, checker: InvariantChecker, member: int) -> bool:
     """Whether the others have all that this member has, so that every promise must outlast its old copy."""
     others = [m for m, process in cluster.processes.items() if m != member or process.member]
-    return checker.may_lose(member) and at_rest(cluster, checker, others)
+    return at_rest(cluster, checker, others)

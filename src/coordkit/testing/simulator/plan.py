@@ -35,6 +35,9 @@ class Fault(enum.Enum):
     WIPE = "wiped disk"
     WIPED_MAJORITY = "wiped majority"
     REUSED_ID = "reused id"
+    CLONE = "cloned machine"
+    FLIP_IN_MEMORY = "flipped bit in memory"
+    FLIP_ON_DISK = "flipped bit on disk"
     OLD_COPY = "old copy of a directory"
     OTHER_SETTINGS = "restart with other settings"
     PARTITION = "partition"
@@ -54,7 +57,7 @@ class Fault(enum.Enum):
 
 
 _ONLY_WITH_DISCOVER = (Fault.LYING_DNS, Fault.NEW_ADDRESS, Fault.REPLACEMENT, Fault.SCALING)
-_ONLY_WITH_PEERS = (Fault.WIPED_MAJORITY, Fault.REUSED_ID, Fault.RECONFIG)  # these need ids that are given
+_ONLY_WITH_PEERS = (Fault.REUSED_ID, Fault.RECONFIG)  # these need ids that are given
 _USUAL_FAULTS = [fault for fault in Fault if fault not in _ONLY_WITH_DISCOVER]
 
 
@@ -86,7 +89,9 @@ class Plan:
     request_gap: float
     ambush_chance: float  # of a fault just as a member changes phase
     slow_links: bool  # between members: a large value takes longer to cross than a peer may be silent
+    may_lose_majority: bool  # of the disks; other runs go on for longer
     ends_with_fork: bool  # or, with `discover`, with the loss of a majority
+    ends_with_wrong_tree: bool  # on one member, which only the others can tell
     checks_pings: bool  # that a session lives on pings alone, once the faults have stopped
     faults: tuple[Fault, ...] = attrs.field(repr=lambda faults: str([fault.value for fault in faults]))
 
@@ -126,7 +131,9 @@ class Plan:
             request_gap=rng.choice((0.5, 1, 2)),
             ambush_chance=rng.choice((0.02, 0.05, 0.15)),
             slow_links=rng.random() < 0.06,
+            may_lose_majority=rng.random() < 0.25,
             ends_with_fork=rng.random() < 0.06,
+            ends_with_wrong_tree=rng.random() < 0.12,
             checks_pings=rng.random() < 0.25,
             faults=faults,
         )

@@ -15,7 +15,6 @@ from coordkit.sim.process import Process
 from coordkit.testing.linearizability import Violation
 from coordkit.testing.simulator.checker import InvariantChecker
 from coordkit.testing.simulator.plan import DISCOVER, IDS_PER_GENERATION
-from coordkit.zab.leader import Leader
 from coordkit.zab.membership import Server
 
 
@@ -29,7 +28,6 @@ class Replicas:
         self._rng = cluster.scheduler.rng
         self._serial = count(256)
         self._retired_ips: list[str] = []
-        self._lost: set[int] = set()  # ids that never come back
         self.unlisted: set[int] = set()  # places that are scaled away
         self.lies: dict[int, tuple[str, ...]] = {}  # by place: the answer that it gets
         self._gullible = set(self._rng.sample(sorted(cluster.processes), voters - 1))
@@ -52,7 +50,8 @@ class Replicas:
         """Otherwise one of any `voters` replicas must be told the truth, as docs/guarantees.md assumes."""
         processes = self._cluster.processes.values()
         empty = [process for process in processes if process.settings.id in self._checker.empty]
-        return len(empty) < self._voters or len(processes) <= self._voters + 1
+        is_first_start = not self._checker.committed
+        return len(empty) < self._voters or (is_first_start and len(processes) <= self._voters + 1)
 
     def lie(self) -> None:
         """Split the replicas into groups that are told only of themselves, or of anything at all."""
@@ -68,23 +67,10 @@ class Replicas:
 
     # Replacing
 
-    def may_lose(self, process: Process) -> bool:
-        """One at a time: a leader may yet promote a replica that it does not know to be lost."""
-        checker = self._checker
-        roles = [other.member.peer.role for other in self._cluster.processes.values() if other.member]
-        counted_on = {one.id for role in roles if isinstance(role, Leader) for one in role.learners.values()}
-        useless = checker.empty | {process.settings.id}
-        return (
-            bool(checker.committed)
-            and self._lost.isdisjoint(counted_on.union(*checker.deciding_sets))
-            and all(2 * len(voters - useless) > len(voters) for voters in checker.deciding_sets)
-        )
-
     def replace(self, process: Process, *, move: bool = True) -> None:
         """Put an empty replica in the place, not yet started."""
         self._cluster.wipe(process.id)
         old, new = process.settings.id, process.settings.id + IDS_PER_GENERATION
-        self._lost.add(old)
         self._checker.empty |= {old, new}
         process.settings = attrs.evolve(process.settings, id=new, servers={new: Server(address_of(process))})
         if move:

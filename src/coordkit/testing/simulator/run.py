@@ -4,6 +4,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from itertools import chain, product, repeat
+from math import inf
 from typing import Any, NamedTuple
 
 from coordkit.client.core.calls import State
@@ -18,7 +19,9 @@ from coordkit.testing.simulator.checker import InvariantChecker
 from coordkit.testing.simulator.client import SimClient
 from coordkit.testing.simulator.narrator import narrate
 from coordkit.testing.simulator.nemesis import Nemesis
+from coordkit.testing.simulator.operator import Operator
 from coordkit.testing.simulator.plan import TAME_DRIFT, Plan
+from coordkit.testing.simulator.recovery import Recovery
 from coordkit.testing.simulator.workload import REGISTERS, User, Workload
 
 RECOVERY_TICKS = 150  # a slow disk's last write may take tens of them
@@ -42,9 +45,14 @@ def run_seed(seed: int, *, record: bool = False, **fixed: Any) -> Result:
     broken = failure = None
     try:
         run.storm()
-        run.recover()
-        run.check_records()
-        run.fork()
+        try:
+            run.recover()
+        except _RightlyDown:
+            run.check_records()
+            run.call_the_operator()
+        else:
+            run.check_records()
+            run.end_badly()
     except Violation as violation:
         broken, failure = violation.check, str(violation)
     except DamagedDataError as error:
@@ -52,6 +60,10 @@ def run_seed(seed: int, *, record: bool = False, **fixed: Any) -> Result:
     except Exception:
         broken, failure = "no exception", traceback.format_exc()
     return Result(seed, run.plan, broken, failure, +run.checker.reached, trace)
+
+
+class _RightlyDown(Exception):
+    """Too many disks were lost, and nobody serves."""
 
 
 class _Run:
@@ -68,7 +80,8 @@ class _Run:
         self.checker = InvariantChecker(cluster, modelled=True)
         self._calm = Calm(cluster, plan, self.checker, self._wait)
         self._workload = Workload(cluster, plan)
-        self._nemesis = Nemesis(cluster, plan, self.checker, self._workload)
+        self._operator = Operator(cluster, plan, self.checker)
+        self._nemesis = Nemesis(cluster, plan, self.checker, self._workload, self._operator)
         for process in cluster.processes.values():
             self._nemesis.set_usual_disk_latency(process)
             process.turn_delay = plan.turn_delay * plan.latency * plan.tick_seconds
@@ -89,8 +102,13 @@ class _Run:
 
     def _wait(self, what: str, condition: Callable[[], object]) -> None:
         """Looks only a few times a tick, which is much cheaper than after every step."""
-        deadline = self._scheduler.now + RECOVERY_TICKS * self.plan.tick_seconds
+        plan, hopeless_ticks = self.plan, 0.0
+        deadline = self._scheduler.now + RECOVERY_TICKS * plan.tick_seconds
         while not condition():
+            is_hopeless = not (self._nemesis.losses.owes_progress() or self.cluster.serving())
+            hopeless_ticks = hopeless_ticks + 0.25 if is_hopeless else 0
+            if hopeless_ticks > 3 * plan.sync_limit + 4:  # time enough for an election that must not be held
+                raise _RightlyDown
             if self._scheduler.now > deadline:
                 raise Violation("progress", f"{RECOVERY_TICKS} calm ticks were not enough for {what}")
             self._run_for(0.25)
@@ -115,19 +133,22 @@ class _Run:
         self._wait("every member to serve", lambda: len(cluster.serving()) == len(cluster.processes))
         if replicas := self._nemesis.replicas:
             self._wait("the membership to settle", replicas.settled)
-            if self.plan.ends_with_rollout:
-                self._nemesis.absent = set(self.plan.members)  # so that it restarts nobody
-                replicas.check_a_rollout(self._wait)
+        elif self._nemesis.losses.count:
+            self._wait("the members to converge", lambda: self.checker.converged(cluster.processes))
+        self._nemesis.losses.count = 0
+        if replicas and self.plan.ends_with_rollout:
+            self._nemesis.absent = set(self.plan.members)  # so that it restarts nobody
+            replicas.check_a_rollout(self._wait)
         for user in [user for user in workload.active if user.has_registers] or [self._new_user()]:
             self._finish(user)
         for user in workload.active:
             user.leave(politely=True)
-        if self._nemesis.admin:
-            self._nemesis.admin.close()
+        if self._operator.admin:
+            self._operator.admin.close()
         if self.plan.checks_pings and self.plan.drift <= TAME_DRIFT:
             self._calm.check_that_pings_keep_a_session()
         if self.plan.slow_links and self.plan.drift <= TAME_DRIFT:
-            if admin := self._nemesis.admin:  # its last request may yet move the leadership
+            if admin := self._operator.admin:  # its last request may yet move the leadership
                 self._wait("the admin to leave", lambda: self._has_left(admin))
             self._calm.check_that_a_large_write_deposes_nobody()
         self._wait("every session to end", lambda: not self.checker.sessions)
@@ -154,6 +175,7 @@ class _Run:
         user = self._workload.add_user()
         return lambda: (
             user.has_registers
+            or not self._nemesis.losses.owes_progress()
             or any(
                 2 * len(voters - absent - checker.empty) <= len(voters) for voters in checker.deciding_sets
             )
@@ -174,21 +196,35 @@ class _Run:
                 return
         raise Violation("progress", f"{user.client.name} failed {LAST_ATTEMPTS} times in calm weather")
 
-    def fork(self) -> None:
-        if self.plan.ends_with_fork:
-            self._nemesis.absent = set(self.plan.members)  # so that no restart left from the storm happens
-            if self._nemesis.replicas:
-                self._nemesis.replicas.check_that_a_lost_majority_stays_down(self._run_for)
-            else:
-                self._calm.check_that_a_fork_is_noticed()
+    def end_badly(self) -> None:
+        plan, replicas = self.plan, self._nemesis.replicas
+        self._nemesis.absent = set(plan.members)  # so that no restart left from the storm happens
+        if plan.ends_with_fork and replicas:
+            replicas.check_that_a_lost_majority_stays_down(self._run_for)
+            self.call_the_operator()
+        elif self.checker.damaged:
+            pass  # a flip may yet be noticed
+        elif plan.ends_with_fork:
+            self._calm.check_that_a_fork_is_noticed()
+        elif plan.ends_with_wrong_tree and plan.drift <= TAME_DRIFT:
+            self._calm.check_that_only_a_wrong_tree_is_mended()
+
+    def call_the_operator(self) -> None:
+        nemesis = self._nemesis
+        nemesis.absent, nemesis.losses.count = set(self.plan.members), 0
+        if self._operator.admin:
+            self._operator.admin.die()
+        Recovery(self.cluster, self.plan, self.checker, self._calm, nemesis.replicas).run()
 
     def check_records(self) -> None:
         workload, reached = self._workload, self.checker.reached
+        for user in workload.active:
+            user.leave(politely=False)
         check_history(workload.operations)
         if self.plan.drift <= TAME_DRIFT:
             check_lock(workload.tenures)
             for session, safe_until in workload.safe_until.items():
-                if (ended_at := self.checker.session_ended_at[session]) < safe_until:
+                if (ended_at := self.checker.session_ended_at.get(session, inf)) < safe_until:
                     raise Violation(
                         "session lifetime", f"{session:#x} ended {safe_until - ended_at:.3f} s early"
                     )
