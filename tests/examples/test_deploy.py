@@ -46,8 +46,13 @@ def image_command():
     return json.loads(lines["ENTRYPOINT"]) + json.loads(lines["CMD"])
 
 
-def manifests():
-    return {item["kind"]: item for item in yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())}
+def manifests(name="kubernetes.yaml"):
+    return {item["kind"]: item for item in yaml.safe_load_all((DEPLOY / name).read_text())}
+
+
+def job_pod(name):
+    found = manifests(name)
+    return (found.get("Job") or found["CronJob"]["spec"]["jobTemplate"])["spec"]["template"]
 
 
 def kubernetes():
@@ -104,6 +109,7 @@ class Replica:
             "192.0.2.": "127.0.0.",
             "/var/lib/app": self.data,
             "/etc/app": self.shared,
+            "/backups": self.shared / "backups",
             "/opt/app/bin/": "",
         }.items():
             text = text.replace(theirs, str(ours))
@@ -119,6 +125,18 @@ class Replica:
     def run(self, *command):
         with self._popen(command) as process:
             return process.wait(60)
+
+    def run_job(self, name, **edits):
+        """A manifest's Job on this replica's volume, with only the Job's own settings."""
+        (container,) = job_pod(name)["spec"]["containers"]
+        command = container["command"]
+        for old, new in edits.items():
+            command = [word.replace(old, new) for word in command]
+        environment = {
+            key: value for key, value in self.environment.items() if not key.startswith("COORDKIT_")
+        }
+        environment |= {entry["name"]: self.here(entry["value"]) for entry in container["env"]}
+        subprocess.run(list(map(self.here, command)), env=environment, timeout=60, check=True)
 
     def is_ready(self):
         assert self.process.poll() is None
@@ -142,19 +160,24 @@ class Replica:
         print((self.shared / f"{self.ip}.log").read_text())
 
 
+@contextlib.contextmanager
+def site(plan, directory, monkeypatch):
+    """Yields an ExitStack, the peer port, and replicas that are not yet started."""
+    write_key_file(directory / "ensemble.pem")
+    (directory / "sitecustomize.py").write_text("import tests.support.serve_with_dns as dns\ndns.install()")
+    FakeDns(monkeypatch).names[NAME] = IPS
+    (directory / "dns.json").write_text(json.dumps({NAME: IPS} if plan.lists_unready else {}))
+    with contextlib.ExitStack() as stack:
+        port = stack.enter_context(contextlib.closing(PortReservations())).take()
+        stack.enter_context(attachers(directory))
+        yield stack, port, [Replica(plan, directory, ip, port) for ip in IPS]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(180)
 @pytest.mark.parametrize("read", [kubernetes, compose, systemd])
 def test_a_first_boot_and_a_restart(tmp_path, monkeypatch, read):
-    plan = read()
-    write_key_file(tmp_path / "ensemble.pem")
-    (tmp_path / "sitecustomize.py").write_text("import tests.support.serve_with_dns as dns\ndns.install()")
-    FakeDns(monkeypatch).names[NAME] = IPS
-    (tmp_path / "dns.json").write_text(json.dumps({NAME: IPS} if plan.lists_unready else {}))
-    with contextlib.ExitStack() as stack:
-        port = stack.enter_context(contextlib.closing(PortReservations())).take()
-        stack.enter_context(attachers(tmp_path))
-        replicas = [Replica(plan, tmp_path, ip, port) for ip in IPS]
+    with site(plan := read(), tmp_path, monkeypatch) as (stack, port, replicas):
         first, second, _ = replicas
         for replica in replicas:
             replica.start()
@@ -182,6 +205,62 @@ def test_a_first_boot_and_a_restart(tmp_path, monkeypatch, read):
                 first.start()
                 eventually(lambda: second.run("coordkit", "status") == 0, "the whole ensemble")
             zk.set("/held", b"throughout", guard=held)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(240)
+def test_the_jobs_back_up_recover_and_restore(tmp_path, monkeypatch):
+    (tmp_path / "backups").mkdir()
+    with site(kubernetes(), tmp_path, monkeypatch) as (_, port, replicas):
+        first, second, third = replicas
+
+        @contextlib.contextmanager
+        def scaled_up():
+            with contextlib.ExitStack() as pods:
+                pods.enter_context(attachers(tmp_path))
+                for replica in replicas:
+                    replica.start()
+                    pods.callback(replica.kill)
+                for replica in replicas:
+                    eventually(replica.is_ready, "a start")
+                with sync.connect(f"{first.ip}:{port}", key_file=tmp_path / "ensemble.pem", timeout=40) as zk:
+                    yield zk
+            eventually(lambda: not members_of(tmp_path))
+
+        with scaled_up() as zk:
+            zk.create("/saved")
+            first.run_job("backup.yaml")
+            zk.create("/later")
+        shutil.rmtree(third.data)
+        first.run_job("recover.yaml", recover="check")
+        first.run_job("recover.yaml")
+        for replica in (second, third):
+            replica.run_job("recover.yaml", recover="set-aside")
+        with scaled_up() as zk:
+            assert zk.exists("/later")
+        for replica in replicas:
+            replica.run_job("recover.yaml", recover="set-aside")
+        (backup,) = (tmp_path / "backups").iterdir()
+        first.run_job("restore.yaml", DAY=backup.stem)
+        with scaled_up() as zk:
+            assert zk.exists("/saved") and not zk.exists("/later")
+
+
+@pytest.mark.parametrize("name", ["backup.yaml", "recover.yaml", "restore.yaml"])
+def test_a_job_has_the_replicas_user_and_volumes_and_is_not_one_of_them(name):
+    replicas, job = manifests()["StatefulSet"], job_pod(name)
+    pod, (claim,) = replicas["spec"]["template"]["spec"], replicas["spec"]["volumeClaimTemplates"]
+    (theirs,), (own,) = pod["containers"], job["spec"]["containers"]
+    assert "metadata" not in job and job["spec"]["securityContext"] == pod["securityContext"]
+    assert own["image"] == theirs["image"] and all(entry in theirs["env"] for entry in own["env"])
+    claims = {
+        "data": f"{claim['metadata']['name']}-{replicas['metadata']['name']}-0",
+        "backups": manifests("backup.yaml")["PersistentVolumeClaim"]["metadata"]["name"],
+    }
+    volumes = [{"name": key, "persistentVolumeClaim": {"claimName": value}} for key, value in claims.items()]
+    assert all(volume in volumes + pod["volumes"] for volume in job["spec"]["volumes"])
+    assert {mount["name"] for mount in own["volumeMounts"]} == {v["name"] for v in job["spec"]["volumes"]}
+    assert all(mount in theirs["volumeMounts"] for mount in own["volumeMounts"] if mount["name"] != "backups")
 
 
 def test_the_manifests_select_the_same_pods():
