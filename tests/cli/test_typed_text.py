@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import coordkit
 from coordkit import ConfigurationError, MemberConfig
 from coordkit.server.zoo_cfg import read_zoo_cfg
 
@@ -68,3 +69,36 @@ def test_a_slip_in_zoo_cfg_is_refused(tmp_path, line):
     with pytest.raises(ConfigurationError, match=line.partition("=")[0]) as refusal:
         read_zoo_cfg(tmp_path / "zoo.cfg")
     assert "made-up" not in str(refusal.value)
+
+
+def test_a_commands_directory_or_chroot_with_a_slip_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, meant in ("COORDKIT_DIR", "data"), ("COORDKIT_HOSTS", "127.0.0.1:1/app"):
+        for slip in SLIPS:
+            assert name in cli("create", "/a", env={name: slip.format(meant)}, code=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_auth_file_logs_in_as_meant_or_names_the_line(cli, tmp_path):
+    with coordkit.sync.open_ensemble(1) as ensemble:
+
+        def run(text, *arguments, code=0):
+            (tmp_path / "auth").write_bytes(text.encode())
+            return cli(*arguments, "--hosts", ensemble.hosts, "--auth-file", tmp_path / "auth", code=code)
+
+        run("digest:ann:made-up\n", "create", "/own", "x", "--acl", "auth::cdrwa")
+        for text in "digest:ann:made-up\n  \n", "\ufeff# ours\r\n\tdigest:ann:made-up\r\n":
+            run(text, "get", "/own")
+        slips = [slip.format("made-up") for slip in SLIPS if "\r" not in slip]
+        for line in [
+            *(f"digest:ann:{text}" for text in slips),
+            "digest: ann:made-up",
+            '"digest:ann:made-up"',
+        ]:
+            said = run(f"\n{line}\n", "get", "/own", code=2).stderr
+            assert "line 2" in said and "made-up" not in said
+        arguments = "get", "/own", "--hosts", ensemble.hosts
+        assert (
+            "COORDKIT_AUTH" in cli(*arguments, env={"COORDKIT_AUTH": "digest:ann:made-up\r"}, code=2).stderr
+        )
+        cli("ls", "/", "--hosts", ensemble.hosts, "--auth", 'digest:ann:"as typed" ')

@@ -16,6 +16,7 @@ import click
 import coordkit
 from coordkit.base.model import path_problem
 from coordkit.base.peer_tls import AS_CLIENT, AS_SUPER_USER, PeerCredentials
+from coordkit.base.typed_text import slip_in
 from coordkit.base.user_files import load_authorities, load_identity, read_text
 from coordkit.client.connect import DEFAULT_HOSTS, DEFAULT_TIMEOUT, ClientOptions
 from coordkit.client.link import TcpDialer
@@ -147,6 +148,7 @@ def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         shared = {name: arguments.pop(name) for name in _OPTIONS}
+        _refuse_slips(shared)
         shared |= _place(*(shared.pop(name) for name in ("hosts", "dir", "discover", "key_file")))
         source = click.get_current_context().get_parameter_source("timeout")
         shared["timeout_given"] = source is not click.core.ParameterSource.DEFAULT
@@ -161,6 +163,19 @@ def with_target(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
         flag, variable = f"--{name.replace('_', '-')}", f"COORDKIT_{name.upper()}"
         click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)(run)
     return run
+
+
+def _is_from_a_variable(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.ENVIRONMENT
+
+
+def _refuse_slips(shared: dict[str, Any]) -> None:
+    """Another directory or chroot would mean another lock. A list of hosts may be spaced out."""
+    for name in filter(_is_from_a_variable, ("hosts", "dir", "discover", "key_file", "kerberos_service")):
+        text = shared[name]
+        is_list = name == "discover" or (name == "hosts" and "/" not in text)
+        if slip := slip_in(" ".join(text.split()) if is_list else text):
+            raise ConfigurationError(f"COORDKIT_{name.upper()}: {text!r} has {slip}")
 
 
 def _place(hosts: str, directory: str | None, discover: str | None, key_file: str | None) -> dict[str, Any]:
@@ -191,11 +206,30 @@ def _place(hosts: str, directory: str | None, discover: str | None, key_file: st
 
 
 def _credentials(auth: str | None, auth_file: Path | None) -> list[tuple[str, str | bytes]]:
-    lines = read_text(auth_file).splitlines() if auth_file else []
-    logins = [line.partition(":") for line in (auth, *lines) if line]
-    if not all(scheme in ("digest", "sasl") and ":" in credential for scheme, _, credential in logins):
-        raise ConfigurationError("a credential must have the form digest:USER:PASSWORD or sasl:USER:PASSWORD")
-    return [(scheme, credential.encode(errors="surrogateescape")) for scheme, _, credential in logins]
+    logins = []
+    if auth:
+        typed = _is_from_a_variable("auth")
+        logins.append(_credential(auth, "COORDKIT_AUTH" if typed else "--auth", verbatim=not typed))
+    for number, line in enumerate(read_text(auth_file).splitlines() if auth_file else [], 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            logins.append(_credential(line.lstrip(), f"{auth_file}, line {number}", verbatim=False))
+    return logins
+
+
+def _credential(text: str, source: str, *, verbatim: bool) -> tuple[str, str | bytes]:
+    """Any digest password is accepted, so a slip would silently log in as somebody else."""
+    scheme, _, credential = text.partition(":")
+    user, colon, password = credential.partition(":")
+    if scheme not in ("digest", "sasl") or not colon:
+        raise ConfigurationError(
+            f"{source}: a credential must have the form digest:USER:PASSWORD or sasl:USER:PASSWORD"
+        )
+    for part, slip in ("user", slip_in(user)), ("password", slip_in(password, secret=True)):
+        if slip and not verbatim:
+            raise ConfigurationError(
+                f"{source}: the {part} has {slip}. If that is meant, give it with --auth"
+            )
+    return scheme, credential.encode(errors="surrogateescape")
 
 
 def _sasl(kerberos: bool, jaas_file: Path | None, service: str) -> SaslOptions | None:
