@@ -77,43 +77,49 @@ class Client(Operations, Closable):
         return TypedNode(self, path, cls, default, converter)
 
     def lock(
-        self, path: str, identifier: str | None = None, *, timeout: float | None = None, compat: Compat = None
-    ) -> Lock:
+        self, path: str, identifier: str | None = None, *,
+        key: str | None = None, timeout: float | None = None, compat: Compat = None,
+    ) -> Lock:  # fmt: skip
         """A lock with one holder at a time, in order of arrival. Hold it in a `with` block.
 
         Args:
             path: The node under which it keeps its state. Everyone who takes part names the same one.
             identifier: A name by which others see this participant, such as a host name.
+            key: Any text. Each key has a lock of its own under `path`, and does not wait for the others.
             timeout: Seconds to wait before raising `LockTimeout`. None waits for ever, and 0 tries once.
             compat: `"kazoo"` or `"curator"`, if that library uses the same path.
         """
-        return Lock(self, path, identifier, timeout, compat)
+        return Lock(self, path, identifier, timeout, compat, key)
 
     def read_lock(
-        self, path: str, identifier: str | None = None, *, timeout: float | None = None, compat: Compat = None
-    ) -> ReadLock:
+        self, path: str, identifier: str | None = None, *,
+        key: str | None = None, timeout: float | None = None, compat: Compat = None,
+    ) -> ReadLock:  # fmt: skip
         """A lock that readers share. It waits only for the writers that came before it.
 
         Args:
             path: The node under which it keeps its state. Everyone who takes part names the same one.
             identifier: A name by which others see this participant, such as a host name.
+            key: Any text. Each key has a lock of its own under `path`, and does not wait for the others.
             timeout: Seconds to wait before raising `LockTimeout`. None waits for ever, and 0 tries once.
             compat: `"kazoo"` or `"curator"`, if that library uses the same path.
         """
-        return ReadLock(self, path, identifier, timeout, compat)
+        return ReadLock(self, path, identifier, timeout, compat, key)
 
     def write_lock(
-        self, path: str, identifier: str | None = None, *, timeout: float | None = None, compat: Compat = None
-    ) -> WriteLock:
+        self, path: str, identifier: str | None = None, *,
+        key: str | None = None, timeout: float | None = None, compat: Compat = None,
+    ) -> WriteLock:  # fmt: skip
         """A lock that waits for all readers and writers that came before it.
 
         Args:
             path: The node under which it keeps its state. Everyone who takes part names the same one.
             identifier: A name by which others see this participant, such as a host name.
+            key: Any text. Each key has a lock of its own under `path`, and does not wait for the others.
             timeout: Seconds to wait before raising `LockTimeout`. None waits for ever, and 0 tries once.
             compat: `"kazoo"` or `"curator"`, if that library uses the same path.
         """
-        return WriteLock(self, path, identifier, timeout, compat)
+        return WriteLock(self, path, identifier, timeout, compat, key)
 
     def election(self, path: str, identifier: str | None = None, *, compat: Compat = None) -> Election:
         """A candidate in an election. `run(function)` calls the function while it leads.
@@ -126,30 +132,34 @@ class Client(Operations, Closable):
         return Election(self, path, identifier, None, compat)
 
     def semaphore(
-        self, path: str, identifier: str | None = None, max_leases: int = 1, *, timeout: float | None = None
-    ) -> Semaphore:
+        self, path: str, identifier: str | None = None, max_leases: int = 1, *,
+        key: str | None = None, timeout: float | None = None,
+    ) -> Semaphore:  # fmt: skip
         """A lock with up to `max_leases` holders at a time, in order of arrival.
 
         Args:
             path: The node under which it keeps its state. Everyone who takes part names the same one.
             identifier: A name by which others see this participant, such as a host name.
             max_leases: How many may hold it at once. All contenders must give the same number.
+            key: Any text. Each key has a semaphore of its own under `path`, and does not wait for the others.
             timeout: Seconds to wait before raising `LockTimeout`. None waits for ever, and 0 tries once.
         """
-        return Semaphore(self, path, identifier, max_leases, timeout)
+        return Semaphore(self, path, identifier, max_leases, timeout, key)
 
     def lease(
-        self, path: str, duration: float, identifier: str | None = None, *, timeout: float | None = None
-    ) -> Lease:
+        self, path: str, duration: float, identifier: str | None = None, *,
+        key: str | None = None, timeout: float | None = None,
+    ) -> Lease:  # fmt: skip
         """A lock that passes on after `duration` seconds unless it is renewed.
 
         Args:
             path: The node under which it keeps its state. Everyone who takes part names the same one.
             duration: Seconds for which it is held, from its start or its last renewal.
             identifier: A name by which others see this participant, such as a host name.
+            key: Any text. Each key has a lease of its own under `path`, and does not wait for the others.
             timeout: Seconds to wait before raising `LockTimeout`. None waits for ever, and 0 tries once.
         """
-        return Lease(self, path, duration, identifier, timeout)
+        return Lease(self, path, duration, identifier, timeout, key)
 
     def group(self, path: str) -> Group:
         """A list of living members, each with its data, for service discovery.

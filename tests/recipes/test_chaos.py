@@ -5,16 +5,18 @@ import os
 import random
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
+from coordkit.client.core.requests import Requests
 from coordkit.client.core.session_lease import SessionLease
-from coordkit.client.exactly_once import commit_once
 from coordkit.recipes.lock import ReadLock
 from coordkit.recipes.once import KeyLock
 from coordkit.recipes.semaphore import Semaphore
 from coordkit.testing.chaos.faults import seed_for
 from tests.recipes import stories
+from tests.support import chaos
 from tests.support.chaos import LOOPS, play
 from tests.support.planting import Edit, plant
 
@@ -47,6 +49,15 @@ def test_more_seeds(story, loop, pytestconfig):
 
 
 @pytest.mark.slow
+@each_story
+def test_without_the_extensions_as_on_zookeeper(story, pytestconfig, monkeypatch):
+    monkeypatch.setattr(
+        chaos, "running_virtual_ensemble", partial(chaos.running_virtual_ensemble, rules_version=2)
+    )
+    play_seeds(story, "asyncio", range(pytestconfig.getoption("coord_chaos") or 3))
+
+
+@pytest.mark.slow
 @each_loop
 @each_story
 def test_cancelling_at_every_await(story, loop, pytestconfig):
@@ -64,9 +75,13 @@ PLANTED = {
         Edit(SessionLease.confirmed, "(1 - CLOCK_DRIFT)", "3"),
         "too many hold lock",
     ),
-    "a put's receipt is not heeded": (
+    "a put is repeated as if it were new": (
         stories.Producing,
-        Edit(commit_once, "[*creation, *parts]", "[*creation, requests.delete(receipt), *parts]"),
+        Edit(
+            Requests.commit,
+            "INT.pack(len(forgotten)) + token",
+            "INT.pack(len(forgotten)) + bytes(TOKEN_BYTES)",
+        ),
         "happened 2 times",
     ),
     "once does not look again after its wait": (

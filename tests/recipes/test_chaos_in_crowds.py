@@ -1,23 +1,19 @@
-"""Streaks of writes, and a backlog with tickets, under chaos and cancellation."""
+"""Runs of writes, and a backlog with tickets, under chaos and cancellation."""
 
 import contextlib
 import random
 
-import anyio
 import pytest
 
 import coordkit
-from coordkit.client.session import LINGER_SECONDS
-from coordkit.recipes.compare_and_set import CompareAndSet
 from coordkit.testing.chaos.faults import seed_for
 from tests.recipes import stories
 from tests.support.chaos import LOOPS, Story, play
-from tests.support.planting import Edit, plant
 
 WRITES = 10
 
 
-class InStreaks(stories.Effects):
+class InRuns(stories.Effects):
     async def act(self, zk, me):
         for number in range(WRITES * me, WRITES * (me + 1)):
             try:
@@ -27,14 +23,13 @@ class InStreaks(stories.Effects):
                 self.allowed[number] = {0, 1}
             except stories.NOT_DONE:
                 self.allowed[number] = {0}
-        await anyio.sleep(LINGER_SECONDS)
 
 
-class Counting(InStreaks, stories.Counting):
+class Counting(InRuns, stories.Counting):
     pass
 
 
-class Typed(InStreaks, stories.Typed):
+class Typed(InRuns, stories.Typed):
     pass
 
 
@@ -82,11 +77,3 @@ def play_seeds(story, runs):
 @pytest.mark.parametrize("story", [Counting, Typed, Backlog], ids=lambda story: story.__name__)
 def test_seeds(story, pytestconfig):
     play_seeds(story, range(1, 1 + (pytestconfig.getoption("coord_chaos") or 12)))
-
-
-@pytest.mark.slow
-def test_a_kept_receipt_that_refuses_no_repeat_is_caught(monkeypatch):
-    plant(monkeypatch, Edit(CompareAndSet._write, 'b"", receipt.version)', 'b"", -1)'))
-    with pytest.raises((AssertionError, ExceptionGroup)) as caught:
-        play_seeds(Counting, range(1, 200))
-    assert "happened 2 times" in repr(caught.value)

@@ -7,7 +7,6 @@ import anyio
 import pytest
 
 import coordkit
-from coordkit.recipes.own_node import MOST_VISITS
 from coordkit.wire.codes import Op
 from tests.support.clients import JAVA, everywhere, mostly_slow, until
 
@@ -57,9 +56,9 @@ async def test_timeouts_try_acquire_contenders_and_reentry(cluster):
 
 
 @everywhere
-async def test_a_timeout_is_honoured_in_an_outage_and_leaves_no_node(cluster):
+async def test_a_timeout_is_honoured_in_an_outage_and_leaves_no_node(cluster, server_kind):
     await cluster.zk.ensure_path("/lock")
-    cluster.proxy.drop_reply(1, then_refuse=True)  # the first request reads the ACL
+    cluster.proxy.drop_reply(server_kind == "zookeeper", then_refuse=True)  # there it first reads the ACL
     with pytest.raises(coordkit.LockTimeout):
         await cluster.zk.lock("/lock").acquire(timeout=0.05)
     await cluster.until_count("/lock", 1)
@@ -176,15 +175,19 @@ async def test_used_locks_leave_nothing_and_tokens_still_grow(cluster):
 
 
 @everywhere
-async def test_an_uncontended_cycle_makes_two_writes(cluster):
+async def test_an_uncontended_cycle_makes_two_writes(cluster, server_kind):
     zk, proxy = await cluster.connect_by_proxy(timeout=60)
-    for _ in range(MOST_VISITS + 1):
-        async with zk.lock("/lock"):
-            pass
-    proxy.requests.clear()
-    async with zk.lock("/lock"):
-        await zk.exists("/")
-    assert proxy.requests == [Op.CREATE2, Op.GET_CHILDREN, Op.GET_DATA, Op.EXISTS, Op.DELETE]
+    await zk.create("/old")
+    on_zookeeper = {
+        "/old": [Op.GET_ACL, Op.CREATE2, Op.GET_CHILDREN2, Op.GET_DATA, Op.DELETE],
+        "/new": [Op.GET_ACL, Op.MULTI, Op.GET_CHILDREN2, Op.GET_DATA, Op.EXISTS, Op.MULTI],
+    }
+    for path, requests in on_zookeeper.items():
+        proxy.requests.clear()
+        async with zk.lock(path):
+            await zk.who_am_i()
+        proxy.requests.remove(Op.WHO_AM_I)
+        assert proxy.requests == (requests if server_kind == "zookeeper" else [Op.LINE_UP, Op.DELETE])
 
 
 @pytest.mark.parametrize("flavour", ["trio"])
@@ -211,7 +214,7 @@ async def test_a_hand_off_takes_a_few_requests_however_many_wait(cluster, waiter
             for _ in range(waiters):
                 tasks.start_soon(wait)
             await cluster.until_count("/lock", waiters + 1)
-            await until(lambda: proxy.requests.count(Op.GET_DATA) >= 2 * waiters)
+            await until(lambda: proxy.requests.count(Op.GET_DATA) >= waiters - 1)
             before = len(proxy.requests)
         await until(lambda: len(finished) == waiters, 50)
     assert finished == sorted(finished)

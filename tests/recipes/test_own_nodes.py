@@ -16,6 +16,10 @@ RECIPES = {
 }
 each_recipe = pytest.mark.parametrize("make", RECIPES.values(), ids=RECIPES)
 
+# Under version 2 of the rules, recipes do as they do on Apache ZooKeeper.
+plainly = pytest.mark.coord(rules_version=2)
+both_ways = pytest.mark.parametrize("rules", [pytest.param(2, marks=plainly), 3])
+
 
 def without(permission):
     return [ACL(Permissions.ALL & ~permission, Id("world", "anyone"))]
@@ -62,24 +66,77 @@ async def test_a_contended_one_off_lock_leaves_nothing(coord_sim, tasks_a_client
         assert await zk.get_children("/locks") == []
 
 
-async def test_a_client_that_closes_at_once_leaves_nothing(coord_sim):
+@both_ways
+async def test_a_client_that_closes_at_once_leaves_nothing(coord_sim, rules):
     async with coord_sim.client() as zk, zk.lock("/locks/17"):
         pass
     async with coord_sim.client() as zk:
         assert await zk.get_children("/locks") == []
 
 
-async def test_the_node_of_a_holder_that_died_goes_with_the_next_lock_beside_it(coord_sim):
-    async with coord_sim.client() as dying:
+async def test_the_node_of_a_holder_that_died_goes_with_its_session(coord_sim):
+    async with coord_sim.client() as dying, coord_sim.client() as zk:
         await dying.lock("/locks/17").acquire()
         await dying.create("/locks/of-a-user")
         await coord_sim.isolate(dying)
         await trio.sleep(15)
-        async with coord_sim.client() as zk:
-            async with zk.lock("/locks/18"):
-                pass
+        assert await zk.get_children("/locks") == ["of-a-user"]
+
+
+@both_ways
+@each_recipe
+async def test_a_users_node_stays_whatever_its_stat_comes_to(coord_sim, make, rules):
+    async with coord_sim.client() as zk:
+        await zk.create("/job", b"pending")
+        for writes in (0, 1, 1, 2):
+            async with make(zk, "/job"):
+                for _ in range(writes):
+                    await zk.set("/job", b"")
             await trio.sleep(1)
-            assert await zk.get_children("/locks") == ["of-a-user"]
+        assert (await zk.exists("/job")).version == 4
+
+
+@sparingly
+@everywhere
+async def test_a_node_stays_once_it_has_an_acl_or_another_librarys_child(cluster):
+    zk, acl = cluster.zk, without(Permissions.WRITE)
+    async with zk.lock("/acl"), zk.lock("/visited"), zk.lock("/kept", compat="kazoo"), zk.lock("/unused"):
+        await zk.set_acls("/acl", acl)
+        await zk.delete(await zk.create("/visited/__lock__", ephemeral=True, sequence=True))
+    assert sorted(await cluster.names("/")) == ["acl", "kept", "visited"]
+    assert (await zk.get_acls("/acl"))[0] == acl
+
+
+@sparingly
+@everywhere
+async def test_each_key_is_a_lock_of_its_own_and_leaves_nothing(cluster):
+    zk, other = cluster.zk, cluster.other
+    await zk.create("/orders/17", b"a user's", makepath=True)
+    keys = ["17", "", ".", "a/b", "a%2Fb", "\0\ud800", "x" * 5000, "x" * 5001, "f" * 32, "__lock__0000000000"]
+    for make in (
+        lambda zk, key: zk.lock("/orders", key=key),
+        lambda zk, key: zk.semaphore("/orders", key=key),
+    ):
+        holds = [await make(zk, key).acquire(blocking=False) for key in [*keys, None]]
+        assert [await make(other, key).acquire(blocking=False) for key in keys] == [None] * len(keys)
+        assert all([await held.release() for held in holds])
+        await cluster.until_count("/orders", 1)
+    assert (await zk.exists("/orders/17")).cversion == 0
+    with pytest.raises(TypeError, match="a key must be a str"):
+        zk.lock("/orders", key=17)
+    with pytest.raises(coordkit.ConfigurationError, match="kazoo has no keys"):
+        zk.lock("/orders", key="17", compat="kazoo")
+
+
+@sparingly
+@everywhere
+async def test_a_lock_far_below_what_exists_and_one_at_a_missing_chroot(cluster):
+    async with cluster.zk.lock("/a" * 40):
+        pass
+    zk = await cluster.connect(chroot=f"{cluster.chroot}/app")
+    async with zk.lock("/"):
+        pass
+    assert await zk.exists("/")
 
 
 @pytest.mark.parametrize("dead", [0, 1])
@@ -100,8 +157,9 @@ async def test_a_one_off_lock_leaves_nothing_though_one_of_its_contenders_died(c
         assert await zk.get_children("/locks") == []
 
 
+@both_ways
 @each_recipe
-async def test_a_place_that_could_not_be_given_up_is_not_taken(coord_sim, make):
+async def test_a_place_that_could_not_be_given_up_is_not_taken(coord_sim, make, rules):
     async with coord_sim.client() as zk, coord_sim.client(default_acl=without(Permissions.DELETE)) as strict:
         await zk.create("/old", acl=without(Permissions.DELETE))
         for client, path in [(zk, "/old"), (strict, "/new")]:
@@ -110,7 +168,8 @@ async def test_a_place_that_could_not_be_given_up_is_not_taken(coord_sim, make):
             assert await client.get_ephemerals() == []
 
 
-async def test_a_lock_needs_no_more_permissions_than_it_uses(coord_sim):
+@both_ways
+async def test_a_lock_needs_no_more_permissions_than_it_uses(coord_sim, rules):
     async with coord_sim.client(default_acl=without(Permissions.WRITE), auth_data=[("digest", "a:b")]) as zk:
         await zk.create("/mixed", acl=[*without(Permissions.DELETE), ACL(Permissions.ALL, Id("auth", ""))])
         async with zk.lock("/new/lock"), zk.lock("/mixed"):
@@ -126,6 +185,7 @@ async def test_a_release_that_is_refused_raises(coord_sim):
             await held.release()
 
 
+@plainly
 async def test_no_receipt_is_made_that_could_not_be_deleted(coord_sim):
     async with coord_sim.client() as zk:
         await zk.create("/n", b"0", without(Permissions.DELETE))

@@ -8,10 +8,7 @@ import random
 import pytest
 import trio
 
-import coordkit
 from coordkit.client.core.machine import ClientMachine
-from coordkit.client.session import LINGER_SECONDS
-from coordkit.recipes.write_streak import STEADY_WRITES
 from coordkit.testing.virtual import ROUND_TRIP_SECONDS, open_virtual_ensemble
 from tests.support.clients import everywhere, sparingly
 
@@ -53,84 +50,48 @@ async def round_trips(operation):
     return round((trio.current_time() - started) / ROUND_TRIP_SECONDS)
 
 
-async def warm_up(add, zk):
-    for _ in range(STEADY_WRITES + 2):
-        count = await add(zk)
-    assert (await zk.exists("/n")).numChildren == 1
-    return count
-
-
-@each_add
-async def test_a_steady_add_is_one_request_and_leaves_nothing(autojump_clock, sent, add):
+@pytest.mark.parametrize(("add", "cost"), [(ADDS["counter"], 1), (ADDS["typed"], 2)], ids=ADDS)
+async def test_an_add_is_one_write_and_makes_no_node(autojump_clock, sent, add, cost):
     async with clients(1) as [zk]:
-        count = await warm_up(add, zk)
+        await add(zk)
         sent.clear()
-        assert [await round_trips(add(zk)) for _ in range(20)] == [1] * 20
-        assert len(sent) == 20
-        await trio.sleep(2 * LINGER_SECONDS)
-        assert await zk.get_ephemerals() == []
-        assert await add(zk) == count + 21
-        assert await zk.get_ephemerals() == []
+        assert [await round_trips(add(zk)) for _ in range(20)] == [cost] * 20
+        assert (len(sent), sum(call.writes for call in sent)) == (20 * cost, 20)
+        assert (await zk.exists("/n")).cversion == 0
 
 
-async def in_transaction(zk):
-    await zk.transaction().delete("/n").commit()
+@sparingly
+@everywhere
+async def test_an_update_notices_a_namesake_at_the_version_that_it_read(cluster):
+    await cluster.zk.create("/n", b"1")
 
+    async def change(old):
+        if old == 1:
+            await cluster.other.delete("/n")
+            await cluster.other.create("/n", b"100")
+        return old + 1
 
-async def in_batch(zk):
-    async with zk.batch() as batch:
-        batch.delete("/n")
-
-
-@each_add
-async def test_a_kept_receipt_is_in_no_deletes_way(autojump_clock, add):
-    async with clients(2) as [zk, other]:
-        for delete in (in_transaction, in_batch, lambda zk: zk.delete("/n"), lambda _: other.delete("/n")):
-            assert await warm_up(add, zk) == STEADY_WRITES + 2
-            await delete(zk)
-        await warm_up(add, zk)
-        with pytest.raises(coordkit.BadVersionError):
-            await other.delete("/n", 99)
-        await other.create("/n/child")
-        with pytest.raises(coordkit.NotEmptyError):
-            await other.delete("/n")
+    assert await cluster.zk.typed("/n", int).update(change) == 101
 
 
 @each_add
-async def test_a_streak_notices_other_writes_and_a_namesake_at_its_version(autojump_clock, add):
-    async with clients(2) as [zk, other]:
-        await warm_up(add, zk)
-        await other.set("/n", b"50")
-        assert await add(zk) == 51
-        await warm_up(add, zk)
-        version = (await zk.exists("/n")).version
-        await other.delete("/n")
-        await other.create("/n")
-        for _ in range(version):
-            await other.set("/n", b"100")
-        assert await add(zk) == 101
-
-
-async def test_an_error_from_change_never_rests_on_a_remembered_value(autojump_clock):
-    async with clients(2) as [zk, other]:
-        count = await warm_up(ADDS["typed"], zk)
-        await other.set("/n", b"%d" % (count + 2))
-        assert await zk.typed("/n", int).update(lambda old: 10 // (old - count)) == 5
-
-
-@each_add
-async def test_a_streak_counts_once_through_a_lost_reply(coord_sim, add):
+async def test_an_add_counts_once_through_a_lost_reply(coord_sim, add):
     async with coord_sim.client() as zk:
-        count = await warm_up(add, zk)
+        await add(zk)
         await coord_sim.drop_reply(zk)
-        assert [await add(zk), await add(zk)] == [count + 1, count + 2]
-        await trio.sleep(2 * LINGER_SECONDS)
-        assert await zk.get_ephemerals() == []
+        assert [await add(zk), await add(zk)] == [2, 3]
 
 
-@each_add
+async def test_a_counter_has_no_bounds(coord_sim):
+    async with coord_sim.client() as zk:
+        counter = zk.counter("/n", default=10**18 - 2)
+        assert [await counter.add() - 10**18 for _ in range(4)] == [-1, 0, 1, 2]
+        assert await counter.add(-(10**30)) == 10**18 + 2 - 10**30
+
+
+@pytest.mark.parametrize(("add", "most"), [(ADDS["counter"], 1), (ADDS["typed"], 10)], ids=ADDS)
 @pytest.mark.parametrize("adds_each", [1, 25])
-async def test_24_writers(autojump_clock, sent, add, adds_each):
+async def test_24_writers(autojump_clock, sent, add, most, adds_each):
     async with clients(24) as writers:
         await writers[0].create("/n", b"0")
         totals = []
@@ -141,68 +102,81 @@ async def test_24_writers(autojump_clock, sent, add, adds_each):
 
         sent.clear()
         await together(write, writers)
-        await trio.sleep(2 * LINGER_SECONDS)
         assert sorted(totals) == list(range(1, 24 * adds_each + 1))
-        assert len(sent) <= (3 if adds_each > 1 else 12) * len(totals)
-        assert (await writers[0].exists("/n")).numChildren == 0
+        assert len(sent) <= most * len(totals)
 
 
-async def test_a_writer_that_never_rests_starves_nobody(autojump_clock):
+@each_add
+async def test_a_writer_that_never_rests_starves_nobody(autojump_clock, add):
     async with clients(2) as [busy, other], trio.open_nursery() as tasks:
 
         async def never_rest():
             while True:
-                await busy.counter("/n").add()
+                await add(busy)
 
-        await warm_up(ADDS["counter"], busy)
+        await add(busy)
         tasks.start_soon(never_rest)
+        await trio.sleep(0.01)
         with trio.fail_after(2):
-            await other.counter("/n").add()
+            await add(other)
         tasks.cancel_scope.cancel()
 
 
-@each_add
-async def test_adds_that_queue_for_longer_than_a_session_timeout(autojump_clock, sent, monkeypatch, add):
+@pytest.mark.parametrize(("add", "most"), [(ADDS["counter"], 1), (ADDS["typed"], 14)], ids=ADDS)
+async def test_200_adds_at_once_on_a_slow_network(autojump_clock, sent, monkeypatch, add, most):
     monkeypatch.setattr("coordkit.testing.virtual.ROUND_TRIP_SECONDS", 0.05)
     async with clients(1, timeout=4) as [zk]:
         await zk.create("/n", b"0")
-        started = trio.current_time()
+        sent.clear()
         await together(add, [zk] * 200)
-        assert trio.current_time() - started > 8
+        assert len(sent) <= most * 200
         assert await zk.counter("/n").get() == 200
-        assert len(sent) <= 7 * 200
 
 
 @pytest.mark.parametrize(
-    "make", [lambda zk: zk.lock("/a/lock"), lambda zk: zk.group("/a/group").join("me")], ids=["lock", "group"]
+    "make",
+    [
+        lambda zk, n: zk.lock("/a/lock"),
+        lambda zk, n: zk.lock(f"/orders/{n}/lock"),
+        lambda zk, n: zk.lock("/orders", key=str(n)),
+        lambda zk, n: zk.group("/a/group").join("me"),
+    ],
 )
-async def test_holding_and_releasing_is_two_round_trips_from_the_second_use(autojump_clock, sent, make):
-    async def cycle():
-        async with make(zk):
-            pass
+async def test_acquiring_is_one_request_and_releasing_another(autojump_clock, sent, make):
+    async with clients(1) as [zk]:
+        sent.clear()
+        for n in range(3):
+            async with make(zk, n):
+                assert len(sent) == 2 * n + 1
+        await trio.sleep(1)
+        assert len(sent) == 6
+
+
+@pytest.mark.parametrize("kind", ["lock", "read_lock", "semaphore"])
+async def test_a_long_line_costs_each_waiter_the_same(autojump_clock, monkeypatch, kind):
+    received, receive = [], ClientMachine.receive
+    monkeypatch.setattr(ClientMachine, "receive", lambda *a: (received.append(len(a[1])), receive(*a)))
+
+    async def bytes_a_waiter(zk, count):
+        async def wait(_):
+            async with getattr(zk, kind)("/x"):
+                pass
+
+        held = await (zk.semaphore if kind == "semaphore" else zk.lock)("/x").acquire()
+        received.clear()
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(together, wait, range(count))
+            await trio.sleep(1)
+            await held.release()
+        return sum(received) / count
 
     async with clients(1) as [zk]:
-        await cycle()
-        assert await round_trips(cycle()) == 2
-        await trio.sleep(0.01)
-        sent.clear()
-        assert [await round_trips(cycle()) for _ in range(20)] == [2] * 20
-        assert sum(call.writes for call in sent) == 2 * 20
-
-
-@pytest.mark.parametrize("closes", [False, True])
-async def test_a_short_run_of_holds_leaves_nothing(autojump_clock, closes):
-    async with clients(2) as [zk, other]:
-        for _ in range(5):
-            async with zk.lock("/a/lock"):
-                pass
-        await (zk.aclose() if closes else trio.sleep(2 * LINGER_SECONDS))
-        assert await other.get_children("/a") == []
+        assert await bytes_a_waiter(zk, 200) < 1.3 * await bytes_a_waiter(zk, 50)
 
 
 async def test_the_party_that_completes_a_round_enters_in_two_round_trips(autojump_clock):
     async with clients(2) as [early, late], trio.open_nursery() as tasks:
-        for _ in range(2):  # the first time, it also looks at the ACL
+        for _ in range(2):
             tasks.start_soon(early.double_barrier("/b", 2).run, lambda: None)
             await trio.sleep(0.1)
             barrier = late.double_barrier("/b", 2)
@@ -278,10 +252,10 @@ async def test_entries_that_go_or_come_out_of_turn_change_no_order(autojump_cloc
 
 @sparingly
 @everywhere
-async def test_a_streak_on_real_servers(cluster):
+async def test_adds_count_once_on_real_servers(cluster):
     counter, totals = cluster.zk.counter("/n"), []
     for fault in (cluster.proxy.drop_reply, cluster.proxy.drop_request, lambda skip: None):
-        totals += [await counter.add() for _ in range(STEADY_WRITES + 2)]
+        totals += [await counter.add() for _ in range(2)]
         fault(0)
         totals.append(await counter.add())
     assert totals == list(range(1, len(totals) + 1))

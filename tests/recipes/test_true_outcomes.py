@@ -41,6 +41,7 @@ ADDS = {
 
 
 @pytest.mark.parametrize("add", ADDS.values(), ids=ADDS)
+@pytest.mark.coord(rules_version=2)  # as on ZooKeeper, where a write takes several requests
 async def test_a_node_that_is_made_again_is_not_taken_for_the_old_one(coord_sim, add):
     async with coord_sim.client() as zk, coord_sim.client() as other:
 

@@ -109,6 +109,7 @@ async def test_a_contender_is_refused_once_the_sequence_numbers_are_used_up(coor
             await zk.lock("/lock").acquire(timeout=0.05)
 
 
+@pytest.mark.coord(rules_version=2)
 async def test_receipts_stay_out_of_listings_and_watches(coord_sim):
     async with coord_sim.client() as zk, coord_sim.client() as other:
         await zk.create("/dir/.receipt-of-a-user", makepath=True)

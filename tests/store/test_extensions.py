@@ -174,6 +174,7 @@ def test_a_commit_has_one_effect_until_it_is_forgotten(store, zk):
     add = requests.commit([make.add("/n", 2, 40)], token)
     assert zk.do(add)[4:] == b"42"
     store.reload()
+    store.apply(commands.open_session(zk.session_id, bytes(16), 1000, 0), zk)
     assert zk.do(add)[4:] == b"42"
     requests.settled.append(token)
     assert zk.do(requests.commit([make.add("/n", -50, 0)]))[4:] == b"-8"

@@ -1,7 +1,6 @@
 """Several requests at once: independent ones in a batch, and all or nothing in a transaction."""
 
 from collections.abc import Sequence
-from math import inf
 from typing import Any, Protocol, Self, TypeVar
 
 from coordkit.base.model import ACL, Stat
@@ -14,12 +13,6 @@ from coordkit.wire.codes import Op
 
 T = TypeVar("T")
 Value = TypeVar("Value", covariant=True)
-
-
-def _clear_the_way(session: Session, calls: Sequence[Call[Any]]) -> None:
-    """A receipt that is kept for the next write would make a delete fail, or be stranded by a new ACL."""
-    if session.lingering_due < inf and any(call.op in (Op.DELETE, Op.MULTI, Op.SET_ACL) for call in calls):
-        session.end_lingering()
 
 
 class BatchResult(Protocol[Value]):
@@ -101,7 +94,6 @@ class BatchBuilder:
 
     async def _run(self) -> list[Any]:
         calls, self._calls = self._calls, []
-        _clear_the_way(self._session, calls)
         await self._session.call_all(calls)
         if self._raise_errors:
             return [call.result() for call in calls]
@@ -166,7 +158,6 @@ class TransactionBuilder:
     async def _commit(self) -> list[Any]:
         self._committed_parts = len(self._parts)
         if self._parts or self._guard is not None:
-            _clear_the_way(self._session, self._parts)
             self.results = await self._session.call(self._requests.multi(tuple(self._parts), self._guard))
         return self.results
 

@@ -113,9 +113,6 @@ class SessionDriver:
         """Not while a holder is still in its block, since that would let the next one in."""
         session = self._session
         with session.lock:
-            session.end_lingering()
-            if session.chores and not session.open_blocks and self._machine.state is State.CONNECTED:
-                return False
             if vacant := not session.open_blocks:
                 self._machine.close(session.now())
             else:
@@ -141,9 +138,8 @@ class SessionDriver:
                 else:
                     self._names.report(now)
                     machine.tick(now)
-                    session.end_lingering(now)
                     session.dispatch(now)
-                    due = max(now, min(machine.deadline, session.lingering_due))
+                    due = max(now, machine.deadline)
                     if machine.holding:
                         due = min(due, now + session.clock.longest_wait_of_holder)
                     if now < session.timer_due < due:  # or each of many short holds would wake this task

@@ -1,98 +1,122 @@
 """Writes that happen exactly once, even if their reply is lost."""
 
+import contextlib
 import uuid
 from collections.abc import Callable, Sequence
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from coordkit.base.paths import child_of, parent_of
+from coordkit.base.paths import child_of
 from coordkit.client.core.calls import Call
 from coordkit.client.core.receipts import receipt_name
 from coordkit.client.core.requests import Guard
 from coordkit.client.fence import fenced_by
-from coordkit.client.permissions import deletable
 from coordkit.client.session import Job, Session
 from coordkit.errors import (
     ConnectionClosedError,
+    LockLostError,
     NoAuthError,
     NodeExistsError,
     NoNodeError,
     OutcomeUnknownError,
     SessionExpiredError,
+    UnimplementedError,
     ZookeeperError,
     error_for,
 )
 
 T = TypeVar("T")
 
+_RECEIPT_PARTS = 3
 NO_ROOM_FOR_RECEIPT = (
     "a write that happens exactly once needs the CREATE and DELETE permissions here, for its receipt"
 )
 
 
+async def commit(session: Session, parts: Sequence[Call[Any]], guard: Guard | None = None) -> bytes:
+    """A transaction that the session remembers, so that a repeat gets the first answer.
+
+    Raises UnimplementedError, and changes nothing, unless the member has coordkit's extensions.
+    """
+    requests, token = session.requests, uuid.uuid4().bytes
+    if not requests.extended:
+        raise UnimplementedError
+    call = requests.guarded(requests.commit(parts, token), guard).repeating()
+    try:
+        return await session.call(call)
+    except ZookeeperError as error:
+        if error.operation is not None and error.code is not None:
+            raise error_for(error.code, error.path) from None
+        if not isinstance(error, LockLostError):  # a guard is checked only if there was no earlier success
+            raise_if_in_doubt(call)
+        raise
+    finally:
+        requests.settled.append(token)
+
+
+class Receipt:
+    """A node that exists only if a transaction did. It goes at the end of its block, or with its session."""
+
+    def __init__(
+        self, session: Session, parent: str, parts: Sequence[Call[Any]], guard: Guard | None
+    ) -> None:
+        self._session, requests = session, session.requests
+        self.path = child_of(parent, receipt_name(uuid.uuid4()))
+        self.owner = session.machine.session_id
+        self.is_spent = False
+        # This fails if the ACL would keep the receipt from being deleted again.
+        create = requests.create(self.path, ephemeral=True)
+        self.creation = requests.multi(
+            [create, requests.delete(self.path), create, *parts], guard
+        ).repeating()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self.creation.was_submitted and not self.is_spent:
+            self._session.start(self._removal())
+
+    def _removal(self) -> Job:
+        session = self._session
+        yield self.creation
+        if self.creation.error is None or self.creation.in_doubt:
+            yield from session.retry_until_writable(lambda: session.requests.delete(self.path).repeating())
+
+    async def exists(self) -> bool:
+        return await read_current(self._session, self._session.requests.exists(self.path)) is not None
+
+
 async def commit_once(
     session: Session, parts: Sequence[Call[Any]], receipt_parent: str, guard: Guard | None = None
 ) -> None:
-    """Commit `parts` together with a short-lived receipt node, so that a repeat is refused.
+    """A `commit`, or on ZooKeeper a transaction with a receipt, which refuses a repeat.
 
-    The receipt is ephemeral, to leave nothing behind. So if the session ends while the reply is
-    missing, nobody can tell any more, and the error is OutcomeUnknownError.
+    If the session ends while the reply is missing, nobody can tell any more: that is OutcomeUnknownError.
     """
-    requests = session.requests
-    receipt = child_of(receipt_parent, receipt_name(uuid.uuid4()))
-    creation = creation_of_receipt(session, receipt)
-    call = requests.multi([*creation, *parts], guard).repeating()
-
-    def remove_receipt() -> Job:
-        if call.was_submitted:
-            yield call
-            if call.error is None or call.in_doubt:
-                yield from removal_of_receipt(session, receipt)
-
-    try:
-        await session.call(call)
-    except ZookeeperError as error:
-        part = None if error.operation is None else error.operation - len(creation)
-        if part is not None and error.code is not None and (part >= 0 or isinstance(error, NoNodeError)):
-            raise error_for(error.code, parts[max(part, 0)].path) from None
-        if part is not None and isinstance(error, NodeExistsError):
-            return
-        if call.in_doubt:
-            # It was refused before the receipt was looked at, which says nothing about a first attempt.
-            if isinstance(error, OutcomeUnknownError) or not await _is_there(session, receipt):
-                raise OutcomeUnknownError(call.path) from error
-        elif part is not None and isinstance(error, NoAuthError):
-            raise NoAuthError(receipt_parent, NO_ROOM_FOR_RECEIPT) from None
-        elif part is not None and error.code is not None:
-            raise error_for(error.code, parts[0].path) from None
-        else:
-            raise
-    else:
-        deletable(session).add(receipt_parent)
-    finally:
-        session.start(remove_receipt())
-
-
-def creation_of_receipt(session: Session, receipt: str) -> list[Call[Any]]:
-    """Parts of a transaction. They fail if the ACL would keep the receipt from being deleted again."""
-    requests = session.requests
-    create = requests.create(receipt, ephemeral=True)
-    return (
-        [create] if parent_of(receipt) in deletable(session) else [create, requests.delete(receipt), create]
-    )
-
-
-def removal_of_receipt(session: Session, receipt: str) -> Job:
-    delete = yield from session.retry_until_writable(lambda: session.requests.delete(receipt).repeating())
-    if isinstance(delete.error, NoAuthError):
-        deletable(session).discard(parent_of(receipt))
-
-
-async def _is_there(session: Session, receipt: str) -> bool:
-    try:
-        return await read_current(session, session.requests.exists(receipt)) is not None
-    except ZookeeperError:
-        return False
+    with contextlib.suppress(UnimplementedError):
+        await commit(session, parts, guard)
+        return
+    with Receipt(session, receipt_parent, parts, guard) as receipt:
+        try:
+            await session.call(receipt.creation)
+        except ZookeeperError as error:
+            part = error.operation if error.code is not None else None
+            if part is not None and (part >= _RECEIPT_PARTS or isinstance(error, NoNodeError)):
+                raise error_for(error.code or 0, parts[max(part - _RECEIPT_PARTS, 0)].path) from None
+            if part is not None and isinstance(error, NodeExistsError):
+                return
+            if receipt.creation.in_doubt:
+                # It was refused before the receipt was looked at, which says nothing about a first attempt.
+                with contextlib.suppress(ZookeeperError):
+                    if not isinstance(error, OutcomeUnknownError) and await receipt.exists():
+                        return
+                raise OutcomeUnknownError(receipt.creation.path) from error
+            if part is None:
+                raise
+            if isinstance(error, NoAuthError):
+                raise NoAuthError(receipt_parent, NO_ROOM_FOR_RECEIPT) from None
+            raise error_for(error.code or 0, parts[0].path) from None
 
 
 async def read_current(session: Session, read: Call[T], deadline: float = inf) -> T:

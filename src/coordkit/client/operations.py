@@ -301,7 +301,6 @@ class Operations(SessionView):
             acls: Who may do what with the node.
             version: Raise `BadVersionError` unless this is the node's `Stat.aversion`. -1 matches any.
         """
-        self._session.end_lingering()  # the new ACL may forbid deleting a receipt that is kept
         return await self._session.call(self._requests.set_acls(path, acls, version))
 
     async def delete(
@@ -318,7 +317,7 @@ class Operations(SessionView):
         if recursive:
             await subtree.delete_tree(self._session, path, version, guard)
         else:
-            await subtree.delete_node(self._session, path, version, guard)
+            await self._session.call(self._requests.guarded(self._requests.delete(path, version), guard))
         return True
 
     def transaction(self, *, guard: Guard | None = None) -> Transaction:

@@ -4,8 +4,6 @@ All state is guarded by `lock`. Tasks of the client's own loop need not take it.
 while it runs the client's code and drops it while it waits, so it behaves just like a task.
 """
 
-import heapq
-import itertools
 import logging
 import os
 import threading
@@ -30,8 +28,6 @@ log = logging.getLogger("coordkit.client")
 
 # Enough to keep the member busy while the next are made.
 CALLS_A_SEND = 64
-# Whoever comes back to a node within this time is taken to be using it steadily.
-LINGER_SECONDS = 0.1
 
 
 class Flag:
@@ -76,7 +72,6 @@ class Session:
         self.finish_timeout = 0.0
         self.finishers: dict[Callable[[], bool], None] = {}  # each stops taking work, and says if it has any
         self.open_blocks = 0  # `with` blocks of holders
-        self.chores = 0  # jobs that were put off, and that a close gives time to while it is connected
         # `open_session` and the driver fill these in.
         self.tell_at_once = tell  # the same as `tell`, but it waits behind no other callback
         self.close: Callable[[], Awaitable[None]]
@@ -87,8 +82,6 @@ class Session:
         self._process = os.getpid()
         self._flush_due = False
         self._dispatching = False
-        self._lingering: list[tuple[float, int, Signal]] = []  # a heap
-        self._serials = itertools.count()
         self._sleepers: dict[Signal, None] = {}
 
     @property
@@ -263,7 +256,6 @@ class Session:
         if state is State.CLOSED:
             for sleeper in list(self._sleepers):
                 sleeper.fire()
-            self.end_lingering()
         self.wake_timer()
 
     # Waiting
@@ -305,25 +297,6 @@ class Session:
                 await self.wait(over)
             finally:
                 del self.observers[over.set]
-
-    def linger(self, until: float) -> Signal:
-        """For a job that keeps something in case it is needed again. The signal may fire early."""
-        signal = Signal()
-        if self.machine.state is State.CLOSED:
-            signal.fire()
-        else:
-            heapq.heappush(self._lingering, (until, next(self._serials), signal))
-            self._wake_timer_by(until)
-        return signal
-
-    def end_lingering(self, now: float = inf) -> None:
-        """Wake the jobs that are due by `now`, or else all of them."""
-        while self._lingering and self._lingering[0][0] <= now:
-            heapq.heappop(self._lingering)[2].fire()
-
-    @property
-    def lingering_due(self) -> float:
-        return self._lingering[0][0] if self._lingering else inf
 
     def forget(self, watcher: Watcher) -> None:
         self.machine.watches.forget(watcher)

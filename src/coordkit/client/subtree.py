@@ -6,15 +6,13 @@ from typing import NamedTuple
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of
 from coordkit.client.core.calls import Call
-from coordkit.client.core.receipts import is_receipt
 from coordkit.client.core.requests import Guard, normal_path
 from coordkit.client.exactly_once import raise_if_in_doubt
 from coordkit.client.session import Session
-from coordkit.errors import BadVersionError, NoNodeError, NotEmptyError, ZookeeperError, error_for
+from coordkit.errors import BadVersionError, NoNodeError, NotEmptyError
 
 STEP_NODES = 256
 DELETE_ATTEMPTS = 20
-_MOST_KEPT_RECEIPTS = 256
 
 
 class Znode(NamedTuple):
@@ -56,48 +54,6 @@ async def walk(session: Session, root: str) -> AsyncIterator[Znode]:
             yield node
         parents = [node.path for node in nodes if node.stat.numChildren]
         stack += reversed(await _children(session, parents, session.requests.get_children))
-
-
-async def delete_node(session: Session, path: str, version: int, guard: Guard | None) -> None:
-    """Receipts that clients keep for their next write do not count as children."""
-    requests = session.requests
-    delete = requests.delete(path, version)
-    try:
-        return await session.call(requests.guarded(delete, guard))
-    except NotEmptyError as error:
-        refusal = error
-    for _ in range(DELETE_ATTEMPTS):
-        if (receipts := await _kept_receipts(session, normal_path(path))) is None:
-            break
-        parts = [requests.delete(name) for name in receipts] + [requests.delete(path, version)]
-        try:
-            await session.call(requests.multi(parts, guard))
-        except ZookeeperError as error:
-            if error.operation is None or error.code is None:
-                raise
-            if not isinstance(error, NoNodeError if error.operation < len(receipts) else NotEmptyError):
-                raise error_for(error.code, delete.path) from None
-        else:
-            return None
-    raise refusal
-
-
-async def _kept_receipts(session: Session, path: str) -> list[str] | None:
-    """None if the node has any other child. Only a receipt that is kept is past version 0."""
-    requests = session.requests
-    await session.call_all([look := requests.exists(path)])
-    if look.error or (look.value and look.value.numChildren > _MOST_KEPT_RECEIPTS):
-        return None
-    await session.call_all([listing := requests.get_children_and_receipts(path)])
-    if isinstance(listing.error, NoNodeError):
-        return []
-    if listing.error or not all(map(is_receipt, listing.value)):
-        return None
-    looks = [requests.exists(child_of(path, name)) for name in listing.value]
-    await session.call_all(looks)
-    if any(look.error or (look.value and not look.value.version) for look in looks):
-        return None
-    return [str(look.path) for look in looks if look.value]
 
 
 async def delete_tree(session: Session, root: str, version: int, guard: Guard | None) -> None:

@@ -90,6 +90,10 @@ class EnsembleBackend(Background):
         everybody = len(self.members)
         if not cluster.scheduler.run_until(lambda: len(cluster.serving()) == everybody, 30):
             raise StartupError(f"the members did not form an ensemble:\n{self.describe()}")
+        rules = min(settings.rules_version for settings in self.members)  # they move there within a heartbeat
+        cluster.scheduler.run_until(
+            lambda: all(cluster.member(m).machine.state.rules >= rules for m in cluster.serving()), 30
+        )
 
     def _check_recovered(self, member: int, data_dir: Path | None) -> None:
         process = self.cluster.processes[member]

@@ -31,6 +31,7 @@ from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 
 _PARTY = "__party_of__"
+_FEW_PARTIES = 32  # more are only counted as they come, and listed once there are enough
 _SIZE = re.compile(r"__among_([0-9]+)__")
 _FOREIGN = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # kazoo's, Curator's
 
@@ -111,10 +112,11 @@ class DoubleBarrier(Holdable[Round]):
             raise ConfigurationError(f"num_clients must be a positive integer, not {num_clients!r}")
         self.num_clients = num_clients
         """How many parties make a round."""
+        self._mark = f"__among_{num_clients:d}{_PARTY}"
         self._ahead: dict[Contender, int] = {}
 
     def _prefix(self, unique: uuid.UUID) -> str:
-        return f"{unique.hex}__among_{self.num_clients:d}{_PARTY}"
+        return unique.hex + self._mark
 
     async def _attempt(self, contender: Contender) -> Round | None:
         """A party that lost its place lines up again only if it cannot have been counted in a round."""
@@ -163,14 +165,19 @@ class DoubleBarrier(Holdable[Round]):
         return [str(read.path) for read in reads if (stat := read.result()) and not stat.version]
 
     async def _wait_until_held(self, contender: Contender) -> Round:
-        names = await contender.take(self.identifier.encode())
-        self._ahead[contender] = sum(sequence_of(name) < sequence_of(contender.name) for name in names)
+        mark = self._mark if self.num_clients > _FEW_PARTIES else ""
+        line = await contender.line_up(self.identifier.encode(), mark)
+        names, place = [*line.others, contender.name], sequence_of(contender.name)
+        self._ahead[contender] = line.ahead + sum(sequence_of(name) < place for name in names)
         await self._refuse_strangers(contender, names)
+        if line.ahead + line.behind + len(names) >= self.num_clients > _FEW_PARTIES:
+            names = await contender.siblings()
         looks = len(names) > self.num_clients  # otherwise all of them wait, most likely
         while len(names) >= self.num_clients and (outcome := await self._admit(contender, names, looks)):
             if isinstance(outcome, Round):
                 return outcome
             names, looks = await contender.siblings(), True
+        del names  # or many parties would each keep the names of many
         contender.watch_self()
         while True:
             try:

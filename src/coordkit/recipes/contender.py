@@ -3,16 +3,15 @@
 import uuid
 from collections.abc import Callable, Generator, Sequence
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
-from coordkit.client.core.calls import Call, EventType, Signal, WatchedEvent
+from coordkit.client.core.calls import Call, EventType, Signal, WatchedEvent, Watcher
 from coordkit.client.core.receipts import receipt_name
 from coordkit.client.core.session_lease import CONFIRM_EVERY
 from coordkit.client.exactly_once import check_ancestors, find_child
-from coordkit.client.permissions import CANNOT_CLEAN_UP, deletable, require_delete
-from coordkit.client.persistent_watch import drop_watcher
+from coordkit.client.permissions import require_delete
 from coordkit.client.session import Flag, Job, Session, log
 from coordkit.errors import (
     BadArgumentsError,
@@ -23,15 +22,20 @@ from coordkit.errors import (
     NoNodeError,
     OutcomeUnknownError,
     SessionExpiredError,
+    UnimplementedError,
     ZookeeperError,
 )
-from coordkit.recipes import own_node
+from coordkit.wire.codes import Op
+from coordkit.wire.line import Line, summarise
 
 T = TypeVar("T")
-
+# A parent that is "shared" goes when it has served, as far as that is safe. One that is "own" is no user's.
+ParentKind = Literal["shared", "own", "kept"]
 
 sequence_of: Callable[[str], str] = itemgetter(slice(-10, None))
 _LAST_SEQUENCE = 2**31 - 1
+_NEW_PARENTS_CVERSION = 3  # the trial child has come and gone, and the first contender has come
+_NEEDS_RIGHTS = "lining up needs the READ, CREATE and DELETE permissions here"
 
 
 class ContenderGoneError(Exception):
@@ -57,13 +61,12 @@ class Contender:
         self.cancelled = False
         self.gone = False
         self.outlasts_expiry = True  # whether `take` tries again when its node may have come and gone unseen
-        self.announces = False  # whether its removal tells the next in line that nobody was ahead of it
-        self.heard_announcement = False
         self.on_gone: Callable[[str], object] | None = None
         self.creation: Call[Any] | None = None
         self.companion = ""  # a second node, which is created and deleted together with this one
         self.refusal: ZookeeperError | None = None  # why the node could not be deleted
-        self._usage: own_node.Usage | None = None
+        self._mark = ""
+        self._made_parent = False
         self._owner = 0
         self._own_watch: Call[Any] | None = None
         self._abandoned = False
@@ -84,70 +87,83 @@ class Contender:
         if self.gone or (self.path and self._owner != self.session.machine.session_id):
             raise ContenderGoneError
 
-    async def take(
-        self, data: bytes, keep_parent: bool = False, between: Callable[[], Sequence[Call[Any]]] = tuple
-    ) -> list[str]:
-        """Create a sequential node, and list its siblings, in one round trip. `between` makes more reads."""
+    async def line_up(
+        self,
+        data: bytes,
+        mark: str = "",
+        parent: ParentKind = "shared",
+        beside: Callable[[], Sequence[Call[Any]]] = tuple,
+    ) -> Line[str]:
+        """Siblings that share `mark` with it are only counted. `beside` makes reads to send along."""
         session, requests = self.session, self.session.requests
-        usage = self._usage = self._usage or own_node.enter(session, self.parent)
-        signs = not keep_parent and not usage.is_steady
-        makes_parent, ancestors = not await require_delete(session, self.parent, self.deadline), []
-        makes_parent, usage.deleted = makes_parent or usage.deleted, False
+        self._mark = mark if mark in self.prefix else ""
+        ancestors: list[Call[str]] = []
+        may_extend = parent != "kept" and self.parent != "/"
         while True:
-            parent = own_node.creation(session, self.parent, signs) if makes_parent else None
-            if self.parent == "/":  # a chroot that is missing
-                parent, ancestors = None, requests.create_ancestors("/") if makes_parent else []
-            create = requests.create(child_of(self.parent, self.prefix), data, ephemeral=True, sequence=True)
-            self.creation = creation = requests.with_stat(create)
-            listing = requests.get_children(self.parent)
-            calls = [*ancestors, *filter(None, [parent]), creation, *between(), listing]
-            sender = session.machine.session_id
-            await session.call_all(calls, self.deadline)
-            if isinstance(creation.error, NoNodeError):
-                if parent is None:
-                    check_ancestors([*ancestors, creation])
-                elif isinstance(parent.error, NoAuthError) and parent.error.operation in (1, 2):
-                    raise NoAuthError(self.parent, CANNOT_CLEAN_UP if parent.error.operation == 2 else None)
-                elif isinstance(parent.error, NoAuthError) and parent.error.operation:
-                    signs = False  # the client's default ACL does not let it write
-                else:
-                    check_ancestors([*ancestors, parent, creation])
-                    ancestors = requests.create_ancestors(parent_of(self.parent))
-                makes_parent = True
-                continue
-            if not isinstance(creation.error, OutcomeUnknownError):
-                self.adopt(*creation.result()[:2])
-            elif not await self._recover():
+            if may_extend and requests.extended:
+                creation, listings = self._request_place(data), []
+            else:
+                creation, listings = await self._create(data, parent), [self._listing()]
+            self.creation, sender = creation, session.machine.session_id
+            await session.call_all([*ancestors, creation, *beside(), *listings], self.deadline)
+            error = creation.error
+            if error is None:
+                return await self._created(creation, listings, sender)
+            if isinstance(error, NoNodeError):
+                check_ancestors([*ancestors, creation])
+                ancestors = requests.create_ancestors(parent_of(self.parent))
+            elif isinstance(error, OutcomeUnknownError):
+                if await self._recover():
+                    return await self.look()
                 if not self.outlasts_expiry and sender != session.machine.session_id:
                     raise ContenderGoneError
-                continue
-            self._check_sequence()
-            if parent is not None and signs and self._made(parent):
-                deletable(session).add(self.parent)
-                session.start(own_node.sweep_beside(session, self.parent))
-            elif not keep_parent:
-                usage.unsigned += 1
-                is_early = int(sequence_of(self.name)) <= own_node.FIRST_CONTENDERS
-                if signs and is_early and not listing.error and len(listing.value) > 1:
-                    # Now, so that the others can still delete the node if this client dies.
-                    look = session.send(requests.exists(self.parent))
-                    session.start(own_node.tidy(session, self.parent, usage, look))
-            return await self.siblings() if creation.error else self._listed(listing)
+            elif isinstance(error, UnimplementedError) and not listings:
+                may_extend = False
+            elif isinstance(error, NoAuthError):
+                raise NoAuthError(self.parent, _NEEDS_RIGHTS)
+            elif not (isinstance(error, NodeExistsError) and error.operation == 0):
+                raise error
 
-    def _made(self, parent: Call[Any]) -> bool:
-        if parent.in_doubt and isinstance(parent.error, NodeExistsError):
-            return int(sequence_of(self.name)) == 1
-        return parent.error is None
-
-    async def retake(self, prefix: str, data: bytes, keep_parent: bool) -> list[str]:
-        """Go to the back of the line, under another name."""
-        await self.session.call_all(
-            [delete := self.session.requests.delete(self.path).repeating()], self.deadline
+    def _request_place(self, data: bytes) -> Call[Any]:
+        """One that must know what happened while its session was expiring needs the parent to be there."""
+        self._own_watch = self.session.requests.line_up(
+            child_of(self.parent, self.prefix), data, self._mark, not self.outlasts_expiry, self._on_own_event
         )
+        return self._own_watch
+
+    async def _create(self, data: bytes, parent: ParentKind) -> Call[Any]:
+        """Without the extensions. A missing parent is made in one transaction, which proves whose it is."""
+        requests = self.session.requests
+        create = requests.create(child_of(self.parent, self.prefix), data, ephemeral=True, sequence=True)
+        if await require_delete(self.session, self.parent, self.deadline) or self.parent == "/":
+            return requests.with_stat(create)
+        self._made_parent = parent != "kept"
+        trial = child_of(self.parent, receipt_name(uuid.uuid4()))  # of the new parent's ACL
+        own = requests.create(self.parent, container=parent == "own")
+        return requests.multi([own, requests.create(trial), requests.delete(trial), create])
+
+    async def _created(self, creation: Call[Any], listings: list[Call[Any]], sender: int) -> Line[str]:
+        if creation.op == Op.MULTI:
+            self.path, self._owner = creation.value[-1], sender
+            line = self._seen(listings[0], self._mark)
+            self.token = listings[0].value[1].czxid
+            return line
+        path, stat, told = creation.value
+        self.adopt(path, stat)
+        self._check_sequence()
+        if listings:
+            return self._seen(listings[0], self._mark)
+        self.check()
+        return told or await self.look()
+
+    async def leave_line(self, prefix: str) -> None:
+        """So that it can line up again, under another name."""
+        self._forget_own_watch()
+        delete = self.session.requests.delete(self.path).repeating()
+        await self.session.call_all([delete], self.deadline)
         if not isinstance(delete.error, NoNodeError):
             delete.result()
         self.prefix, self.path, self.creation = prefix, "", None
-        return await self.take(data, keep_parent)
 
     def _check_sequence(self) -> None:
         """At the end of its range, Apache ZooKeeper repeats the last number or goes negative."""
@@ -160,20 +176,37 @@ class Contender:
         path = await find_child(self.session, self.parent, self.prefix, self.deadline)
         if path and (stat := await self.call(self.session.requests.exists(path))):
             self.adopt(path, stat)
+            self._check_sequence()
         return bool(self.path)
 
     def adopt(self, path: str, stat: Stat) -> None:
         self.path, self.token, self._owner = path, stat.czxid, stat.ephemeralOwner
 
-    async def siblings(self, watch: bool = False) -> list[str]:
-        listing = self.session.requests.get_children(self.parent, self.changed.set if watch else None)
-        await self.session.call_all([listing], self.deadline)
-        return self._listed(listing)
+    async def look(self, watch: bool = False) -> Line[str]:
+        """The line as it is now. With `watch`, any change to it ends the next pause."""
+        requests, watcher = self.session.requests, self.changed.set if watch else None
+        if requests.extended:
+            read = requests.get_line(self.parent, self.name, self._mark, watcher)
+            await self.session.call_all([read], self.deadline)
+            if not isinstance(read.error, UnimplementedError):
+                self.gone |= isinstance(read.error, NoNodeError)
+                self.check()
+                return read.result()
+        await self.session.call_all([listing := self._listing(watcher)], self.deadline)
+        return self._seen(listing, self._mark)
 
-    def _listed(self, listing: Call[list[str]]) -> list[str]:
-        self.gone |= isinstance(listing.error, NoNodeError) or self.name not in listing.result()
+    async def siblings(self) -> list[str]:
+        """Every name in the line, its own too."""
+        await self.session.call_all([listing := self._listing()], self.deadline)
+        return [*self._seen(listing, "").others, self.name]
+
+    def _listing(self, watcher: Watcher | None = None) -> Call[tuple[list[str], Stat]]:
+        return self.session.requests.get_children_and_stat(self.parent, watcher)
+
+    def _seen(self, listing: Call[tuple[list[str], Stat]], mark: str) -> Line[str]:
+        self.gone |= isinstance(listing.error, NoNodeError) or self.name not in listing.result()[0]
         self.check()
-        return listing.value
+        return summarise(listing.value[0], self.name, mark)
 
     # Waiting
 
@@ -190,32 +223,21 @@ class Contender:
         self.changed.clear()
         self.check()
 
-    async def watch_sibling(self, name: str) -> bool:
-        """False if it does not exist."""
+    async def watch_sibling(self, name: str) -> Stat | None:
+        """None if it does not exist."""
         self.expect_to_wait()
         try:
-            await self.call(self.session.requests.get(child_of(self.parent, name), self._on_sibling))
+            return (
+                await self.call(self.session.requests.get(child_of(self.parent, name), self._on_sibling))
+            )[1]
         except NoNodeError:
-            return False
-        return True
+            return None
 
     async def outlive(self, name: str) -> None:
         while await self.watch_sibling(name):
             await self.pause()
             if self._deleted == child_of(self.parent, name):
                 return
-
-    def _announcement(self, name: str) -> str:
-        return child_of(self.parent, receipt_name(uuid.uuid5(uuid.NAMESPACE_URL, name)))
-
-    async def listen_for_announcement(self, name: str) -> None:
-        """Set `heard_announcement` if that sibling announces when it leaves. Its silence means nothing."""
-        self.expect_to_wait()
-        drop_watcher(self.session, self._on_announcement)
-        await self.call(self.session.requests.exists(self._announcement(name), self._on_announcement))
-
-    def _on_announcement(self, event: WatchedEvent) -> None:
-        self.heard_announcement |= event.type is EventType.CREATED
 
     def _on_sibling(self, event: WatchedEvent) -> None:
         if event.type is EventType.DELETED:
@@ -275,20 +297,15 @@ class Contender:
 
     def forget_watches(self) -> None:
         self._abandoned = True
-        if self._own_watch is not None:
-            self.session.machine.withdraw(self._own_watch)
-        for watcher in (self._on_own_event, self._on_sibling, self.changed.set):
-            self.session.forget(watcher)
-        drop_watcher(self.session, self._on_announcement)
+        self._forget_own_watch()
+        self.session.forget(self._on_sibling)
+        self.session.forget(self.changed.set)
 
-    def _farewell(self) -> Call[Any]:
-        """The announcement exists only inside the transaction, which is enough to fire a watch."""
-        requests, announcement = self.session.requests, self._announcement(self.name)
-        flash: list[Call[Any]] = [
-            requests.create(announcement, ephemeral=True),
-            requests.delete(announcement),
-        ]
-        return requests.multi([*flash, requests.delete(self.path)]).repeating()
+    def _forget_own_watch(self) -> None:
+        watch, self._own_watch = self._own_watch, None
+        if watch is not None:
+            self.session.machine.withdraw(watch)
+        self.session.forget(self._on_own_event)
 
     def deletes(self) -> list[Call[Any]]:
         """The parts of a transaction that removes it."""
@@ -296,56 +313,32 @@ class Contender:
 
     def removal(self) -> Job:
         """Delete the node, whatever became of the request that made it and however long that takes."""
-        session, requests = self.session, self.session.requests
         self.forget_watches()
-        usage, self._usage = self._usage, None
         if not self.path:
             yield from self._find_node()
-            if usage is not None and self.path:
-                usage.unsigned += 1
-        look: Call[Stat | None] | None = None
-        tidies = usage is not None and usage.leave(session.now())
-        puts_off = usage is not None and usage.is_in_a_run
-
-        # Quoted, or the types would be built at each release.
-        def delete_by(make: "Callable[[], Call[Any]]") -> "Generator[Signal, None, Call[Any]]":
-            nonlocal look
-            attempts = session.retry_until_writable(make)
-            first = next(attempts)
-            # In the same round trip, so that a client that closes next has tidied up.
-            if tidies and not puts_off:
-                look = session.send(requests.exists(self.parent))
-            yield first
-            delete = yield from attempts
-            if look is not None:
-                yield look
-            return delete
-
-        in_doubt = False
-        if self.announces:
-            farewell = yield from delete_by(self._farewell)
-            in_doubt = farewell.in_doubt
-            if usage is not None and (farewell.error is None or in_doubt):
-                usage.unsigned += 1
-        if self.path and not (self.announces and farewell.error is None):
-            delete = yield from delete_by(self._deletion)
-            if self.companion and isinstance(delete.error, NoNodeError):
+        first = (yield from self._remove_with_parent()) if self.path and self._made_parent else None
+        if not self.path or (first and first.error is None):
+            return
+        delete = yield from self.session.retry_until_writable(self._deletion)
+        if isinstance(delete.error, NoNodeError):
+            if self.companion:
                 yield from self._remove_remains(delete.error.operation == 0)
-            if isinstance(delete.error, NoNodeError):
-                self.gone |= not (in_doubt or delete.in_doubt)
-            elif delete.error and not isinstance(delete.error, SessionExpiredError | OutcomeUnknownError):
-                deletable(session).discard(self.parent)
-                self.refusal = type(delete.error)(
-                    self.path,
-                    f"it could not be deleted, and stays until the session ends: {delete.error.detail}",
-                )
-                log.error("%s", self.refusal)
-        if usage is not None and tidies and puts_off:
-            session.start(own_node.tidy_after_run(session, self.parent, usage))
-        elif usage is not None and tidies:
-            if look is None or look.error or in_doubt:
-                look = session.send(requests.exists(self.parent))
-            session.start(own_node.tidy(session, self.parent, usage, look))
+            self.gone |= not (delete.in_doubt or (first and first.in_doubt))
+        elif delete.error and not isinstance(delete.error, SessionExpiredError | OutcomeUnknownError):
+            detail = f"it could not be deleted, and stays until the session ends: {delete.error.detail}"
+            self.refusal = type(delete.error)(self.path, detail)
+            log.error("%s", self.refusal)
+
+    def _remove_with_parent(self) -> Generator[Signal, None, Call[Any] | None]:
+        """Only if the two were made together, and nothing else has happened to the parent since."""
+        retry_until_writable, requests = self.session.retry_until_writable, self.session.requests
+        look = yield from retry_until_writable(lambda: requests.exists(self.parent))
+        if look.error or not (stat := look.value) or stat.czxid != self.token:
+            return None
+        if stat.version or stat.aversion or stat.cversion != _NEW_PARENTS_CVERSION:
+            return None
+        both = [requests.delete(self.path), requests.delete(self.parent, 0)]
+        return (yield from retry_until_writable(lambda: requests.multi(both).repeating()))
 
     def _deletion(self) -> Call[Any]:
         deletes = self.deletes()
@@ -366,7 +359,9 @@ class Contender:
         retry_until_writable, requests = self.session.retry_until_writable, self.session.requests
         if (creation := self.creation) and creation.was_submitted:
             yield creation
-            if creation.error is None or creation.in_doubt:
+            if creation.error is None and creation.op in (Op.LINE_UP, Op.CREATE2):
+                self.path = creation.value[0]
+            elif creation.error is None or creation.in_doubt:
                 yield from retry_until_writable(lambda: requests.sync(self.parent))
                 listing = yield from retry_until_writable(lambda: requests.get_children(self.parent))
                 ours = (

@@ -1,8 +1,11 @@
 """A shared integer, stored as decimal text as kazoo's is."""
 
+import contextlib
+
 from coordkit.client.core.requests import Guard, normal_path
+from coordkit.client.exactly_once import commit
 from coordkit.client.operations import Operations
-from coordkit.errors import InvalidDataError, NoNodeError
+from coordkit.errors import BadArgumentsError, InvalidDataError, NoNodeError, UnimplementedError
 from coordkit.recipes.compare_and_set import CompareAndSet
 
 
@@ -36,12 +39,15 @@ class Counter:
 
     async def add(self, amount: int = 1, *, guard: Guard | None = None) -> int:
         """Add exactly once, and return the new value."""
-        _integer(amount)
-        with CompareAndSet(self._zk, self.path, guard) as node:
-            await node.take_turn()
-            while True:
-                data, stat = await node.read()
-                total = self._decode(data) + amount
-                if await node.replace(stat, b"%d" % total):
-                    return total
-                await node.give_way()
+        session, node = self._zk._session, CompareAndSet(self._zk, self.path, guard)
+        fits = max(abs(_integer(amount)), abs(self._default)) < 2**63
+        while True:
+            # The server adds by itself, unless it is ZooKeeper, or the node is missing or has other data.
+            with contextlib.suppress(UnimplementedError, NoNodeError, BadArgumentsError):
+                if fits:
+                    addition = session.requests.add(self.path, amount, self._default)
+                    return int((await commit(session, [addition], guard))[4:])
+            data, stat = await node.read()
+            total = self._decode(data) + amount
+            if await node.replace(stat, b"%d" % total):
+                return total

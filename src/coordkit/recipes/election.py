@@ -9,8 +9,6 @@ from coordkit.recipes.lock import Lock, in_line
 class Election(Lock):
     """`run(function)` calls the function while this candidate leads, and stands again after any loss."""
 
-    _curator_name = "latch-"
-
     async def leader(self) -> str | None:
         """The identifier of the candidate that is first in line."""
         while first := in_line(await self._names())[:1]:

@@ -29,6 +29,8 @@ def members_in(names: Iterable[str]) -> dict[str, str]:
 class Membership(Holdable[Held]):
     """A place in a group, for as long as it is held. `run(function)` joins again after any loss."""
 
+    _mark = "__member__"
+
     def __init__(
         self, zk: Operations, path: str, identifier: str, data: bytes, timeout: float | None
     ) -> None:
@@ -39,7 +41,7 @@ class Membership(Holdable[Held]):
         return f"{unique.hex}__member__{quote(self.identifier, safe=':@')}-"
 
     async def _wait_until_held(self, contender: Contender) -> Held:
-        await contender.take(published := self._data)
+        await contender.line_up(published := self._data, self._mark)
         await contender.prove()
         while published is not self._data:  # updated while it was joining
             with contextlib.suppress(NoNodeError):

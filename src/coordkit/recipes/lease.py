@@ -57,9 +57,10 @@ class Lease(BaseLock[HeldLease]):
     """The time is measured on the holder's own monotonic clock, so no two clocks need agree."""
 
     def __init__(
-        self, zk: Operations, path: str, duration: float, identifier: str | None, timeout: float | None
-    ) -> None:
-        super().__init__(zk, path, identifier, timeout)
+        self, zk: Operations, path: str, duration: float, identifier: str | None, timeout: float | None,
+        key: str | None,
+    ) -> None:  # fmt: skip
+        super().__init__(zk, path, identifier, timeout, key=key)
         if not isinstance(duration, int | float) or not duration > 0:
             raise ConfigurationError(f"a lease's duration is a positive number of seconds, not {duration!r}")
         self.duration = duration

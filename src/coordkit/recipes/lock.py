@@ -1,8 +1,6 @@
 """Locks. Contenders line up by sequence number, and each watches only the one before it.
 
-When that one goes, a waiter cannot tell whether it held the lock or gave up, so it lists the line again.
-In a long line that is costly. There, a holder that had nobody left ahead of it announces so as it leaves.
-Nobody can join ahead of a contender, so a waiter that hears this needs no listing.
+When that one goes, a waiter cannot tell whether it held the lock or gave up, so it looks at the line again.
 
 A contender is named so that kazoo and Curator both wait for it. kazoo goes by the end of the name. Curator
 sorts by what follows its own mark, or else by the whole name, so there we put a claim: the number of the
@@ -18,13 +16,14 @@ from typing import Literal, TypeVar
 from coordkit.client.operations import Operations
 from coordkit.errors import ConfigurationError
 from coordkit.recipes.command import Argv, check_command, run_command
-from coordkit.recipes.contender import Contender, sequence_of
+from coordkit.recipes.contender import Contender, ParentKind, sequence_of
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
+from coordkit.recipes.keys import keyed_path
+from coordkit.wire.line import Line
 
 H = TypeVar("H", bound=Held)
 Compat = Literal["kazoo", "curator"] | None
-LONG_LINE = 16
 
 # The names that kazoo, Curator and aiozk give to contenders.
 _WRITERS = r"__lock__|-lock-|-latch-|__WRIT__|^lock-[0-9a-f]{32}-"
@@ -41,8 +40,9 @@ def in_line(names: Iterable[str]) -> list[str]:
 
 class BaseLock(Holdable[H]):
     _excludes_itself = True
-    _waits_for_all = True  # must be False wherever `_blocked_by` lets some contenders pass
+    _container = False  # whether no user's node can have its path
     _name = "{claim}-{unique}__WRIT__{claim}-__lock__"
+    _mark = "__WRIT__-__lock__"  # those that have it are alike, so that only the nearest matters
 
     def __init__(
         self,
@@ -51,11 +51,15 @@ class BaseLock(Holdable[H]):
         identifier: str | None = None,
         timeout: float | None = None,
         compat: Compat = None,
+        key: str | None = None,
     ) -> None:
-        super().__init__(zk, path, identifier, timeout)
+        super().__init__(zk, keyed_path(path, key), identifier, timeout)
         if compat not in (None, "kazoo", "curator"):
             raise ConfigurationError(f"compat must be 'kazoo', 'curator' or None, not {compat!r}")
+        if key is not None and compat is not None:
+            raise ConfigurationError(f"{compat} has no keys, so a lock cannot have both key and compat")
         self._compat = compat
+        self._container |= key is not None
 
     def _prefix(self, unique: uuid.UUID, claim: str = "") -> str:
         return self._name.format(claim=claim, unique=unique.hex)
@@ -67,37 +71,36 @@ class BaseLock(Holdable[H]):
         ours = self._compat == "curator" and _OURS.fullmatch(name)
         return f"{ours[1] or ''}-" if ours else ""
 
-    async def _line_up(self, contender: Contender) -> list[str]:
-        """The names that are ahead of the contender, first to last."""
-        data, keep, claim = self.identifier.encode(), self._compat == "kazoo", ""
-        names = await contender.take(data, keep)
-        while True:
-            mine = sequence_of(contender.name)
-            ahead = sorted((name for name in names if sequence_of(name) < mine), key=sequence_of)
-            if claim >= mine:  # the parent is a new one, whose numbers start again
-                claim = ""
-            elif all(self._place_for_curator(name) < f"{claim}-" for name in ahead):
-                return ahead
-            else:
-                claim = mine
-            names = await contender.retake(self._prefix(uuid.uuid4(), claim), data, keep)
+    async def _line_up(self, contender: Contender) -> Line[str]:
+        parent: ParentKind = "kept" if self._compat == "kazoo" else "own" if self._container else "shared"
+        return await contender.line_up(
+            self.identifier.encode(), "" if self._compat == "curator" else self._mark, parent
+        )
 
     def _blocked_by(self, name: str) -> bool:
         return _CONTENDER.search(name) is not None
 
     async def _await_turn(self, contender: Contender) -> None:
-        ahead = await self._line_up(contender)
-        is_long = len(ahead) >= LONG_LINE
-        while ahead and not contender.heard_announcement:
-            if not self._blocked_by(nearest := ahead.pop()):
+        line, claim = await self._line_up(contender), ""
+        while claim or line.ahead or line.others:
+            mine = sequence_of(contender.name)
+            ahead = [name for name in line.others if sequence_of(name) < mine]
+            # A claim that is not ahead comes from an earlier parent, whose numbers have started again.
+            if claim >= mine or any(self._place_for_curator(name) >= f"{claim}-" for name in ahead):
+                claim = "" if claim >= mine else mine
+                await contender.leave_line(self._prefix(uuid.uuid4(), claim))
+                line = await self._line_up(contender)
                 continue
-            if len(ahead) >= LONG_LINE:
-                await contender.listen_for_announcement(nearest)
+            alike = line.ahead if self._blocked_by(contender.name) else 0
+            ahead = [*filter(self._blocked_by, ahead)]
+            if not (blockers := alike + len(ahead)):
+                return
+            nearest = max([*ahead, line.nearest] if alike else ahead, key=sequence_of)
+            del line, ahead  # or many waiters would each keep the names of many
             await contender.outlive(nearest)
-            if ahead and not contender.heard_announcement:
-                present = set(await contender.siblings())
-                ahead = [name for name in ahead if name in present]
-        contender.announces = is_long and self._waits_for_all
+            if blockers == 1:
+                return
+            line = await contender.look()
 
     async def contenders(self) -> list[str]:
         """The identifiers of the holder and the waiters, in order."""
@@ -129,8 +132,8 @@ class WriteLock(Lock):
 class ReadLock(Lock):
     """Shared with other readers. It waits for the writers that came earlier, so neither side starves."""
 
-    _waits_for_all = False
     _name = "{claim}-{unique}__rlock__"
+    _mark = "__rlock__"
 
     def _blocked_by(self, name: str) -> bool:
         return _WRITER.search(name) is not None

@@ -11,35 +11,45 @@ from coordkit.base.model import Stat
 from coordkit.client.core.calls import Call
 from coordkit.client.operations import Operations
 from coordkit.errors import ConfigurationError, NoNodeError
-from coordkit.recipes.contender import Contender, ContenderGoneError, sequence_of
+from coordkit.recipes.contender import Contender, ContenderGoneError, ParentKind, sequence_of
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
+from coordkit.recipes.keys import keyed_path
+from coordkit.wire.line import Line
 
 # kazoo's leases, and the two nodes of Curator's InterProcessSemaphoreV2.
 _FOREIGN = re.compile(r"[0-9a-f]{32}|leases|locks")
+_OURS = re.compile(r"__of_([0-9]+)__[0-9]{10}\Z")
 
 
 def _in_line(names: list[str]) -> list[str]:
-    return sorted([name for name in names if "__of_" in name], key=sequence_of)
+    return sorted([name for name in names if _OURS.search(name)], key=sequence_of)
 
 
 class Semaphore(Holdable[Held]):
     """A lock with several holders at a time. Get one from `Client.semaphore`."""
 
     def __init__(
-        self, zk: Operations, path: str, identifier: str | None, max_leases: int, timeout: float | None
+        self,
+        zk: Operations,
+        path: str,
+        identifier: str | None,
+        max_leases: int,
+        timeout: float | None,
+        key: str | None = None,
     ) -> None:
-        super().__init__(zk, path, identifier, timeout)
+        super().__init__(zk, keyed_path(path, key), identifier, timeout)
         if not isinstance(max_leases, int) or max_leases < 1:
             raise ConfigurationError(f"max_leases must be a positive integer, not {max_leases!r}")
         self.max_leases = max_leases
         """How many may hold it at once."""
         self._mark = f"__of_{max_leases:d}__"
+        self._parent: ParentKind = "shared" if key is None else "own"
 
     def _prefix(self, unique: uuid.UUID) -> str:
         return unique.hex + self._mark
 
-    async def _line_up(self, contender: Contender) -> list[str]:
+    async def _line_up(self, contender: Contender) -> Line[str]:
         """kazoo counts our nodes as leases, so only one of its contenders that came earlier can miss us.
 
         That one has a lease by now, or still holds the lock beside the semaphore under which kazoo counts.
@@ -50,35 +60,33 @@ class Semaphore(Holdable[Held]):
             looks[:] = [self._session.requests.exists(self.path + "-__lock__")]
             return looks
 
-        names = await contender.take(self.identifier.encode(), between=look_at_kazoos_lock)
+        line = await contender.line_up(
+            self.identifier.encode(), self._mark, self._parent, look_at_kazoos_lock
+        )
         lock = looks[0].result()
-        if any(map(_FOREIGN.fullmatch, names)) or (lock and lock.numChildren):
+        if any(map(_FOREIGN.fullmatch, line.others)) or (lock and lock.numChildren):
             raise ConfigurationError(
                 f"{self.path!r} is in use by a semaphore of kazoo or Curator, whose leases ours cannot share"
             )
-        return _in_line(names)
+        for other in filter(None, map(_OURS.search, line.others)):
+            if sequence_of(other[0]) < sequence_of(contender.name):
+                raise ConfigurationError(
+                    f"{self.path!r} is in use with max_leases={other[1]}, not {self.max_leases}"
+                )
+        return line
 
     async def _wait_until_held(self, contender: Contender) -> Held:
         line = await self._line_up(contender)
-        if other := next(
-            (name for name in line[: line.index(contender.name)] if self._mark not in name), None
-        ):
-            theirs = other.split("__")[-2].removeprefix("of_")
-            raise ConfigurationError(
-                f"{self.path!r} is in use with max_leases={theirs}, not {self.max_leases}"
-            )
-        while (place := line.index(contender.name)) >= self.max_leases:
+        while (place := line.ahead) >= self.max_leases:
             contender.expect_to_wait()
-            is_next, before = place == self.max_leases, line[place - 1]
-            watching = is_next or await contender.watch_sibling(before)
-            # Looked at again after the watch is set, in case the change came before it.
-            line = _in_line(await contender.siblings(watch=is_next))
-            place = line.index(contender.name)
-            unchanged = place == self.max_leases if is_next else place > self.max_leases
-            if watching and unchanged:
+            is_next = place == self.max_leases
+            before = None if is_next else await contender.watch_sibling(line.nearest)
+            if before is None or before.version:  # the change may have come before the watch
+                line = await contender.look(watch=is_next)
+            if line.ahead == place:
                 await contender.pause()
-                line = _in_line(await contender.siblings())
-        if line[-1] != contender.name:
+                line = await contender.look()
+        if line.behind:
             try:
                 await contender.call(
                     self._session.requests.set(contender.path, self.identifier.encode()).repeating()

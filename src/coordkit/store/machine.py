@@ -286,7 +286,8 @@ class Machine:
         else:
             session_id = 0
         if session_id:
-            sessions[session_id] = session = StoredSession(timeout_ms, zxid, zxid, password)
+            outcomes = known.outcomes if known else {}
+            sessions[session_id] = session = StoredSession(timeout_ms, zxid, zxid, password, outcomes)
             self.active_sessions.add(session_id)
         if requester:
             requester.attached(session_id, session)

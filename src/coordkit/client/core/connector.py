@@ -28,6 +28,7 @@ from coordkit.errors import (
     ConnectionClosedError,
     ProtocolError,
     SessionExpiredError,
+    UnimplementedError,
 )
 from coordkit.wire import decode_replies as replies
 from coordkit.wire.codes import MAX_FRAME_BYTES, Op
@@ -42,6 +43,7 @@ PROMISE_BROKEN = "the directory no longer keeps its session"
 MAX_REPLY_BYTES = 256 << 20
 _MAX_GREETING_BYTES = 1024
 _NO_PASSWORD = bytes(PASSWORD_BYTES)
+_EXTENSIONS = (Op.LINE_UP, Op.GET_LINE, Op.COMMIT)
 _END_TRIAL = REQUEST_HEADER.pack(8, 1, Op.CLOSE_SESSION)
 
 
@@ -273,6 +275,7 @@ class Connector:
         self.timeout = self._session_timeout.configured if self.lasting else granted
         self.lease.connected(self._greeted_at, granted)
         self._member_read_only = bool(reply.read_only)
+        self.requests.extended = reply.extended
         self._promised_silence = reply.silence_ms / 1000 or inf
         if self._sasl is None:
             self._open(now)
@@ -303,6 +306,8 @@ class Connector:
         self.login_failed, self._logins_fail_since = False, inf
         self._inbox.limit = MAX_REPLY_BYTES
         self._heard_at = self._ticked_at = now
+        if not self.requests.extended:  # they were made for another member, and this one would hang up
+            self.pipeline.fail_queued(lambda call: call.op in _EXTENSIONS, UnimplementedError)
         self._become(State.READ_ONLY if self._member_read_only else State.CONNECTED)
         for credential in self._inbound.credentials:
             self.pipeline.add_own(Call(Op.AUTH, credential, replies.nothing))

@@ -124,7 +124,7 @@ class Requests:
         self._watches = watches
         self._default_acl = pack_acl(default_acl)
         self.max_request_bytes = max_request_bytes
-        self.extended = False  # whether the member offers coordkit's extensions
+        self.extended = True  # whether the member offers coordkit's extensions; assumed until one is met
         self.settled: list[bytes] = []  # the tokens of commits that will never be sent again
         self._known: dict[str, tuple[str, bytes]] = {}
 

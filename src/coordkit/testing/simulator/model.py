@@ -165,7 +165,10 @@ class TreeModel:
     def _connect(self, password: bytes) -> None:
         known = self._sessions.get(self._session)
         if not self._session or (known and known.password == password and not known.ending):
-            self._sessions[self._session or self._zxid] = _Session(password, self._zxid, self._zxid)
+            committed = known.committed if known else set()
+            self._sessions[self._session or self._zxid] = _Session(
+                password, self._zxid, self._zxid, committed=committed
+            )
 
     def _lives(self, session: int) -> bool:
         return session in self._sessions and not self._sessions[session].ending
