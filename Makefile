@@ -15,7 +15,7 @@ SUBSET := -m 'not slow and not java' tests/test_surface.py \
 	tests/server/test_member_config.py tests/server/test_zoo_cfg.py tests/server/test_security.py
 SUBSET_TOOLS := pytest-timeout pytest-xdist pytest-asyncio hypothesis kazoo pydantic trustme
 
-.PHONY: install-kerberos demo test test-slow chaos test-lowest test-newest lint docs bench
+.PHONY: install-kerberos install-uwsgi demo test test-slow test-windows chaos test-lowest test-newest lint docs bench
 
 $(READY): pyproject.toml
 	$(LIMIT) 120 $(PYTHON) -m venv .venv
@@ -27,6 +27,10 @@ $(READY): pyproject.toml
 install-kerberos: $(READY)
 	$(LIMIT) 300 $(BIN)/pip install --quiet --editable '.[kerberos]' kerberos
 
+# Apart too, because pip compiles it.
+install-uwsgi: $(READY)
+	$(LIMIT) 300 $(BIN)/pip install --quiet uwsgi
+
 demo: $(READY)
 	$(LIMIT) 120 $(BIN)/python recipes/demo.py
 
@@ -35,6 +39,10 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(LIMIT) 900 $(BIN)/pytest -q -n 4 -m slow
+
+# Under Wine, which is too slow for .ci/run. Any one test may take minutes there.
+test-windows: $(READY)
+	$(LIMIT) 3600 $(BIN)/python .ci/windows -v --timeout 600 -p no:cacheprovider tests/systems
 
 # Every recipe under 2,000 seeds in all, and cancelled at each of its awaits.
 SEEDS_EACH ?= 53
@@ -61,6 +69,8 @@ lint: $(READY)
 	$(LIMIT) 60 $(BIN)/ruff check .
 	$(LIMIT) 60 $(BIN)/ruff format --check .
 	$(LIMIT) 300 $(BIN)/mypy
+	$(LIMIT) 300 $(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(LIMIT) 300 $(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(LIMIT) 120 $(BIN)/basedpyright --pythonpath $(BIN)/python
 	$(LIMIT) 60 $(BIN)/lint-imports
 

@@ -8,7 +8,7 @@ import io
 import os
 from collections.abc import Iterator
 
-from coordkit.base.system import duplicate as duplicate
+from coordkit.base.system import duplicate
 
 _held: set[io.FileIO] = set()
 

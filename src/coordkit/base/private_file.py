@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from coordkit.base import system
 from coordkit.base.fsync import sync_descriptor
 
 
 @contextlib.contextmanager
 def create_private(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file for its owner alone: synced if the block succeeds, removed if not, and never a replacement."""
-    file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    file = open(path, "xb", opener=system.open_private)  # noqa: SIM115
     try:
         with file:  # closed first, because Windows cannot remove an open file
             yield file

@@ -125,7 +125,7 @@ class Growth:
         async def dial(address: Address) -> Link:
             if target.directory is None:
                 return await target.dialer()(address)
-            return SocketLink(SharedDirectory(target.directory).connect(CLIENTS), None)
+            return SocketLink(await SharedDirectory(target.directory).connect(CLIENTS), None)
 
         await self._zk.sync("/")  # so that it is connected
         limits = await tree_limits(self._zk.address, dial, target.timeout) if self._zk.address else None

@@ -55,7 +55,7 @@ class _DirectoryDialer(TcpDialer):
 
     async def dial_ip(self, address: Address, ip: str) -> Link:
         try:
-            return SocketLink(self._directory.connect(CLIENTS), None)
+            return SocketLink(await self._directory.connect(CLIENTS), None)
         except (FileNotFoundError, ConnectionRefusedError):
             raise ConnectionError("no attached member runs there") from None
 

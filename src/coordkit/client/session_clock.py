@@ -35,7 +35,8 @@ class SessionClock:
     def _counting_suspends(
         self, loop_time: Callable[[], float], awake: Callable[[], float], since_boot: int
     ) -> Callable[[], float]:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            return loop_time
         # Read in these two orders, a delay between the clocks never looks like a suspend.
         at_start = min(-awake() + time.clock_gettime(since_boot) for _ in range(3))
 

@@ -11,6 +11,7 @@ from typing import Protocol
 import filelock
 
 from coordkit.base.fsync import sync_descriptor
+from coordkit.base.system import open_private
 from coordkit.errors import StartupError
 
 SLOW_TO_FREE_BYTES = 16 << 20
@@ -56,7 +57,7 @@ class Directory(Protocol):
 
 class RealFile:
     def __init__(self, path: Path, mode: str) -> None:
-        self._file = open(path, mode, buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        self._file = open(path, mode, buffering=0, opener=open_private)  # noqa: SIM115
         self._descriptor = self._file.fileno()
         self._name = str(path)
 

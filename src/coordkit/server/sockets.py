@@ -312,25 +312,6 @@ class Listener:
             self._sockets.pop().close()
 
 
-class LocalListener(Listener):
-    """Listens on a Unix socket, in place of any that was left at `path`. Callers count as loopback's."""
-
-    def __init__(
-        self, reactor: Reactor, path: str, on_accept: Callable[[socket.socket, Address], None]
-    ) -> None:
-        self._path = path
-        super().__init__(reactor, Address("127.0.0.1", 0), "attachers", on_accept)
-
-    def _bind(self, address: Address, purpose: str, ips: tuple[str, ...]) -> Address:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
-        self._sockets.append(listener := socket.socket(socket.AF_UNIX))
-        listener.setblocking(False)
-        listener.bind(self._path)
-        listener.listen(4096)
-        return address
-
-
 def _leaves_descriptors(reactor: Reactor, connection: socket.socket, spare: int) -> bool:
     """A member that cannot open its next log file has to stop."""
     if sys.platform == "win32":

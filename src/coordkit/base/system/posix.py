@@ -6,11 +6,13 @@ assert sys.platform != "win32"
 
 import contextlib
 import fcntl
+import io
 import os
 import resource
 import signal
+import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 if sys.platform == "linux":
@@ -20,6 +22,8 @@ elif sys.platform == "darwin":
 else:
     SINCE_BOOT = time.CLOCK_MONOTONIC
 
+_MAX_SOCKET_PATH_BYTES = 100  # the systems' limits are from 104 to 108
+_USUAL_FILES = 1024  # own_process.py raises the soft limit; this is for a hard one that was lowered
 # The limits that can stop a member, by their options of `ulimit`.
 _LIMITS = {
     "-t": resource.RLIMIT_CPU,
@@ -70,8 +74,6 @@ def shed_habits() -> list[str]:
 
     Call it before any thread starts, since on Linux each has a priority of its own.
     """
-    import psutil
-
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     kept = []
     with contextlib.suppress(OSError):
@@ -79,9 +81,7 @@ def shed_habits() -> list[str]:
     if (niceness := os.getpriority(os.PRIO_PROCESS, 0)) > 0:
         kept.append(f"nice {niceness}")
     if sys.platform == "linux":
-        with contextlib.suppress(OSError, psutil.Error):  # a sandbox may hide these
-            if psutil.Process().ionice().ioclass == psutil.IOPRIO_CLASS_IDLE:
-                psutil.Process().ionice(psutil.IOPRIO_CLASS_NONE)
+        _shed_disk_priority()
         with contextlib.suppress(OSError):
             if os.sched_getscheduler(0) in (os.SCHED_IDLE, os.SCHED_BATCH):
                 kept.append("a background scheduling policy")
@@ -94,7 +94,20 @@ def shed_habits() -> list[str]:
         # Most systems limit the number of processes, for everyone.
         if resource.getrlimit(limit)[0] != resource.RLIM_INFINITY and limit != resource.RLIMIT_NPROC:
             kept.append(f"ulimit {option}")
+    if 0 <= (files := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < _USUAL_FILES:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_USUAL_FILES, _USUAL_FILES))
+        except (ValueError, OSError):
+            kept.append(f"ulimit -n {files}")
     return kept
+
+
+def _shed_disk_priority() -> None:
+    """Python has no call for it, and importing psutil would slow every start."""
+    import ctypes
+
+    if sys.maxsize > 2**32 and (ioprio_set := {"x86_64": 251, "aarch64": 30}.get(os.uname().machine)):
+        ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ioprio_set, 1, 0, 0)))  # this process, to the default
 
 
 def check_command(argv: Sequence[str]) -> None:
@@ -103,7 +116,108 @@ def check_command(argv: Sequence[str]) -> None:
 
 # Files
 
+CAN_REMOVE_OPEN_FILES = True
+NO_FOLLOW = os.O_NOFOLLOW
+
+
+def open_private(path: str | os.PathLike[str], flags: int) -> int:
+    """An `opener` for `open`. A file that it creates is this user's alone."""
+    return os.open(path, flags, 0o600)
+
 
 def duplicate(descriptor: int) -> int:
     """At a number that neither a stray `print` nor a shell's redirection would hit."""
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
+
+
+def restrict_folder(path: str) -> None:
+    """Keep other users out of it."""
+    os.chmod(path, 0o700)
+
+
+def other_owner(path: str) -> str | None:
+    """Who owns it, unless this user does."""
+    return None if (owner := os.lstat(path).st_uid) == os.geteuid() else str(owner)
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+# Locks. One lasts until its file is closed by all who have inherited it, as it is when they die.
+
+
+def try_lock(file: io.FileIO, *, shared: bool) -> bool:
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def wait_for_lock(file: io.FileIO) -> None:
+    """Block until nobody has an exclusive lock on it."""
+    fcntl.flock(file, fcntl.LOCK_SH)
+
+
+def unlock(file: io.FileIO) -> None:
+    fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def share_folder(path: str | os.PathLike[str]) -> None:
+    """Hold a shared lock on it until this process ends. It waits while a cleaner is at work there."""
+    fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+# Sockets that are found by a path, and are for those who may read its folder. Where the system does not see
+# to that, each has a secret, which local_sockets.py checks.
+
+
+def listen_at(path: str) -> tuple[socket.socket, bytes]:
+    """A listening socket in place of any that was there, and its secret."""
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        with _shortened(path) as short:
+            listener.bind(short)
+        listener.listen(4096)
+        stack.pop_all()
+    return listener, b""
+
+
+def dial(path: str) -> tuple[socket.socket, Any, bytes]:
+    """A non-blocking socket, the address that it has yet to connect to if any, and the secret.
+
+    Raises FileNotFoundError, ConnectionError or BlockingIOError if nobody takes the call.
+    """
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+        connection.setblocking(False)
+        with _shortened(path) as short:
+            connection.connect(short)  # it is accepted or refused at once
+        stack.pop_all()
+    return connection, None, b""
+
+
+def is_listening(path: str) -> bool:
+    try:
+        dial(path)[0].close()
+    except (FileNotFoundError, ConnectionError, BlockingIOError):
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _shortened(path: str) -> Iterator[str]:
+    folder, name = os.path.split(path)
+    with contextlib.ExitStack() as stack:
+        if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+            short = folder
+        elif sys.platform == "linux":
+            stack.callback(os.close, descriptor := os.open(folder, os.O_PATH))
+            short = f"/proc/self/fd/{descriptor}"
+        else:
+            os.symlink(folder, short := f"/tmp/coordkit-{os.urandom(8).hex()}")
+            stack.callback(os.unlink, short)
+        yield os.path.join(short, name)

@@ -4,46 +4,20 @@ import sys
 
 assert sys.platform == "win32"
 
-import ctypes
+import contextlib
+import io
 import msvcrt
 import os
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from ctypes.wintypes import BOOL, DWORD, HANDLE, LPVOID
 from functools import partial
 from typing import Any
 
+from coordkit.base.system import windows_api as api
 from coordkit.errors import ConfigurationError
-
-kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
-
-# Locks keep readers out here, so they lie far past a file's end. A child does not inherit one, and takes
-# the second byte instead.
-_OWNER_BYTE, _HEIRS_BYTE = 1 << 30, (1 << 30) + 1
-_FAIL_AT_ONCE, _EXCLUSIVE = 1, 2
-_ERROR_LOCK_VIOLATION = 33
-
-
-def declare(library: ctypes.CDLL, name: str, *arguments: Any, result: Any = BOOL) -> Any:
-    """A function of the system that raises OSError where it would return zero."""
-
-    def check(value: Any, *_: object) -> Any:
-        if not value:
-            raise ctypes.WinError(ctypes.get_last_error())
-        return value
-
-    function = library[name]
-    function.argtypes, function.restype, function.errcheck = arguments, result, check
-    return function
-
-
-class _Overlapped(ctypes.Structure):
-    _fields_ = (("status", LPVOID), ("size", LPVOID), ("offset", DWORD), ("high", DWORD), ("event", HANDLE))
-
-
-_lock_file = declare(kernel32, "LockFileEx", HANDLE, DWORD, DWORD, DWORD, DWORD, ctypes.POINTER(_Overlapped))
 
 SINCE_BOOT = None  # the loops' own clock counts a suspend
 machine_time: Callable[[], float] = partial(time.monotonic)  # out of freezegun's sight
@@ -94,10 +68,95 @@ def check_command(argv: Sequence[str]) -> None:
 
 # Files
 
+CAN_REMOVE_OPEN_FILES = False
+NO_FOLLOW = 0  # it takes a privilege to make a link
+open_private = api.open_private
+restrict_folder = api.restrict
+duplicate = os.dup
 
-def duplicate(descriptor: int) -> int:
-    return os.dup(descriptor)
+
+def other_owner(path: str) -> str | None:
+    return None if (owner := api.owner_of(path)) in api.own_sids() else owner
+
+
+def is_root() -> bool:
+    return False
+
+
+# Locks. They keep readers out here, so they lie far past a file's end. A child does not inherit one with the
+# file, and takes the second byte instead.
+
+_OWNERS_BYTE, _HEIRS_BYTE = 1 << 30, (1 << 30) + 1
+
+
+def try_lock(file: io.FileIO, *, shared: bool) -> bool:
+    return api.lock_byte(handle_of(file.fileno()), _OWNERS_BYTE, shared=shared, wait=False)
 
 
 def inherit_lock(handle: int) -> None:
-    _lock_file(handle, 0, 0, 1, 0, _Overlapped(offset=_HEIRS_BYTE))
+    api.lock_byte(handle, _HEIRS_BYTE, shared=True, wait=True)
+
+
+def wait_for_lock(file: io.FileIO) -> None:
+    api.lock_byte(handle := handle_of(file.fileno()), _OWNERS_BYTE, shared=True, wait=True)
+    api.lock_byte(handle, _HEIRS_BYTE, shared=False, wait=True)
+    api.unlock_byte(handle, _HEIRS_BYTE)
+
+
+def unlock(file: io.FileIO) -> None:
+    api.unlock_byte(handle_of(file.fileno()), _OWNERS_BYTE)
+
+
+def share_folder(path: str | os.PathLike[str]) -> None:
+    """No cleaner here looks for that."""
+
+
+# Sockets. Python has no Unix sockets here, so the path is a private file with a loopback port and a secret.
+# It is locked while somebody listens, because Windows takes seconds to refuse a connection.
+
+_PORT_BYTES, _SECRET_BYTES = 2, 64
+
+
+class _Listener(socket.socket):
+    file: io.FileIO | None = None
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+        super().close()
+
+
+def listen_at(path: str) -> tuple[socket.socket, bytes]:
+    secret = os.urandom(_SECRET_BYTES)
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(_Listener())
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(socket.SOMAXCONN)
+        listener.file = io.FileIO(open_private(path, os.O_RDWR | os.O_CREAT), "r+")
+        api.restrict(path)  # it may be a copy, with the rights of its new folder
+        listener.file.write(listener.getsockname()[1].to_bytes(_PORT_BYTES) + secret)
+        api.lock_byte(handle_of(listener.file.fileno()), _OWNERS_BYTE, shared=True, wait=True)
+        stack.pop_all()
+    return listener, secret
+
+
+def _read_if_locked(path: str) -> bytes:
+    with io.FileIO(path, opener=open_private) as file:
+        return b"" if try_lock(file, shared=False) else file.readall()
+
+
+def dial(path: str) -> tuple[socket.socket, Any, bytes]:
+    if len(record := _read_if_locked(path)) != _PORT_BYTES + _SECRET_BYTES:
+        raise ConnectionRefusedError(f"nobody listens at {path}")
+    connection = socket.socket()
+    connection.setblocking(False)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection, ("127.0.0.1", int.from_bytes(record[:_PORT_BYTES])), record[_PORT_BYTES:]
+
+
+def is_listening(path: str) -> bool:
+    try:
+        return bool(_read_if_locked(path))
+    except FileNotFoundError:
+        return False

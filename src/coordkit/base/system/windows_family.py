@@ -17,7 +17,8 @@ from ctypes.wintypes import DWORD, HANDLE, LPVOID, UINT
 
 import psutil
 
-from coordkit.base.system.windows import apart, declare, inherit_lock, kernel32
+from coordkit.base.system.windows import apart, inherit_lock
+from coordkit.base.system.windows_api import declare, kernel32
 from coordkit.base.threads import start_thread
 
 _CREATE_SUSPENDED = 0x4

@@ -11,6 +11,8 @@ They meet in `attach/` below the data directory, which only its owner may enter:
     settings     what the member last ran with, for attachers that name only the directory
     password     of a super user, for the commands
 
+On Windows a socket is a file with a loopback port and a secret (base/local_sockets.py).
+
 An attacher's life is a file lock rather than a connection, so it is known even to a member that started
 after the attacher died, and a lost connection says nothing about it. It locks nothing else, so its
 pauses and forks hold up nobody.

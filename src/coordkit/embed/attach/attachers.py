@@ -87,5 +87,5 @@ class Attachers:
             member.expire_session(session_id)
         else:
             del self._gone[path]
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):  # on Windows, also if its removal has begun
                 os.unlink(path)

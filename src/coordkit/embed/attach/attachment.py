@@ -14,6 +14,7 @@ import anyio
 import anyio.to_thread
 
 from coordkit.api import Client
+from coordkit.base import system
 from coordkit.base.address import Address
 from coordkit.base.peer_tls import PeerCredentials
 from coordkit.base.threads import start_thread
@@ -38,6 +39,7 @@ Place: TypeAlias = "str | os.PathLike[str] | MemberConfig"
 
 LOCAL = Address("attached-member", 0)
 START_SECONDS = 75.0  # a member may wait a minute for its own name
+STOP_SECONDS = 15.0
 POLL_SECONDS, LONGEST_POLL_SECONDS = 0.01, 0.1
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 5.0
 RETURN_POLL_SECONDS = 0.25
@@ -107,6 +109,16 @@ class Attachment:
             else:
                 machine = session.machine if session else None
                 lifeline.cut(session_ended=not machine or not machine.session_id or machine.session_closed)
+                if session and not system.CAN_REMOVE_OPEN_FILES:
+                    await self._outwait_member(session)
+
+    async def _outwait_member(self, session: Session) -> None:
+        """So that the directory can be removed after the last `close()`."""
+        clock = session.clock
+        deadline = clock.now() + STOP_SECONDS
+        while self._directory.has_unneeded_member() and clock.now() < deadline:
+            with clock.move_on_at(clock.now() + POLL_SECONDS):
+                await anyio.sleep_forever()
 
     @contextlib.asynccontextmanager
     async def open_client(self) -> AsyncIterator[Client]:
@@ -163,7 +175,7 @@ class Attachment:
             if not (machine := self._session.machine).session_id:
                 self._promise = self._offered_promise
                 machine.asks_to_last = self._wants_to_last and self._promise_stands()
-        return SocketLink(self._directory.connect(CLIENTS), None)
+        return SocketLink(await self._directory.connect(CLIENTS), None)
 
     async def _keep_member(self, session: Session) -> None:
         failures = 0
@@ -216,8 +228,8 @@ class Attachment:
         starting = Path(self._directory.file(STARTING))
         try:
             starting.touch(0o600, exist_ok=False)
-        except FileExistsError:
-            with contextlib.suppress(FileNotFoundError):
+        except (FileExistsError, PermissionError):  # the second on Windows, while it is being removed
+            with contextlib.suppress(FileNotFoundError, PermissionError):
                 begun = starting.stat().st_mtime_ns
                 waited = self._awaited[1] + self._poll_seconds if begun == self._awaited[0] else 0.0
                 self._awaited = begun, waited
@@ -240,7 +252,7 @@ class Attachment:
     async def _follow_member(self, session: Session) -> bool:
         """Listen to the member for as long as it runs. Returns whether there was one."""
         try:
-            control = self._directory.connect(CONTROL)
+            control = await self._directory.connect(CONTROL)
         except (FileNotFoundError, ConnectionError, BlockingIOError):
             return False
         with control:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from coordkit.embed.attach.directory import share_folder
+from coordkit.base.system import share_folder
 
 REFRESH_SECONDS = 3600
 _OUR_FILES = ("identity", "lock", "log.[0-9]*", "snapshot.[0-9]*", "member.log", "attach/*")

@@ -19,7 +19,7 @@ import time
 from functools import partial
 from math import inf
 
-from coordkit.base import lasting_promise
+from coordkit.base import lasting_promise, system
 from coordkit.base.address import Address
 from coordkit.base.clock import monotonic
 from coordkit.base.threads import start_thread
@@ -39,9 +39,9 @@ from coordkit.embed.attach.member_config import config_for, remember, remembered
 from coordkit.embed.service import Endpoints, Service
 from coordkit.errors import CoordkitError, StartupError
 from coordkit.member.status import MemberStatus
+from coordkit.server.local_listener import LocalListener
 from coordkit.server.member_log import logger
 from coordkit.server.own_process import raise_descriptor_limit
-from coordkit.server.sockets import LocalListener
 from coordkit.server.tls.contexts import peer_credentials
 from coordkit.store.versions import COMMON_RULES
 
@@ -62,12 +62,14 @@ class AttachedMember:
         library: list[int],
         settings: ConfigValues | None,
         starter: Starter,
+        habits: list[str],
     ) -> None:
         self._directory = directory
         self._early_control = directory.listen_early()
         self._library = RunningLibrary(library, directory.living_attachers())
         self._settings = settings
         self._starter = starter
+        self._habits = habits  # of its starter, that it could not shed
         self._config = config_for(directory, settings)
         self._service = Service(self._config, self, attached=True)
         self._controls = Controls(self._service)
@@ -81,6 +83,7 @@ class AttachedMember:
 
     def run(self) -> None:
         raise_descriptor_limit(self._config)
+        self._warn_of_habits()
         logging.getLogger().addHandler(self._controls)
         signal.signal(signal.SIGTERM, self._on_signal)
         self._own(self._directory.file(RUNNING))
@@ -89,6 +92,15 @@ class AttachedMember:
         if self._failure:
             self._controls.say_last(str(self._failure))
             raise self._failure
+
+    def _warn_of_habits(self) -> None:
+        if self._habits:
+            logger.warning(
+                "the member of %s may not shed the priority and limits of the process that started it, which "
+                "now hold for every attacher: %s",
+                self._directory.path,
+                ", ".join(self._habits),
+            )
 
     def _own(self, path: str) -> None:
         self._own_files = {**self._own_files, path: os.stat(path).st_ino}
@@ -102,8 +114,7 @@ class AttachedMember:
         if self._settings is None:
             self._promise = lasting_promise.make(directory.path)
         for name, accept in (CLIENTS, driver.accept_client), (CONTROL, self._accept_control):
-            with directory.socket_path(name) as path:
-                self._listeners.append(LocalListener(driver.reactor, path, accept))
+            self._listeners.append(LocalListener(driver.reactor, directory.socket_path(name), accept))
             self._own(directory.file(name))
         self._early_control.close()
         attachers = Attachers(directory, driver, self._on_departure)
@@ -134,6 +145,8 @@ class AttachedMember:
         # Not at once: the others may be about to leave as well, or a new one to come.
         review_at = monotonic() + LINGER_SECONDS
         self._review_at = min(self._review_at, review_at) if self._attachers.any_left else review_at
+        if not (system.CAN_REMOVE_OPEN_FILES or self._attachers.any_left):  # the last `close()` is waiting
+            self._review_at = monotonic()
 
     def _on_signal(self, *_: object) -> None:
         """Service managers signal every process at once, and the attachers need a member to clean up."""
@@ -149,6 +162,9 @@ class AttachedMember:
             return
         rules = self._service.driver.member.machine.state.rules
         self._offer_rules(living)
+        if len(living) > 1:  # so far only member.log has it, which is enough while nobody else suffers
+            self._warn_of_habits()
+            self._habits = []
         if not living:
             self._stop("stopping, since nobody is attached")
         elif reason := reason_to_restart(living, self._library.serves, rules, self._settings):
@@ -221,12 +237,12 @@ class AttachedMember:
 
 
 class _LogFile(logging.handlers.RotatingFileHandler):
-    def doRollover(self) -> None:
-        super().doRollover()
-        os.chmod(self.baseFilename, 0o600)
-        with open_private(self.baseFilename, os.O_APPEND) as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
+    def _open(self) -> io.TextIOWrapper:
+        """Whatever else the process prints goes to the current file too."""
+        file = open_private(self.baseFilename, os.O_APPEND)
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+        return io.TextIOWrapper(io.BufferedWriter(file), "utf-8", "backslashreplace")
 
 
 def _take_turn(directory: SharedDirectory) -> io.FileIO | None:
@@ -241,7 +257,7 @@ def _take_turn(directory: SharedDirectory) -> io.FileIO | None:
 def main() -> None:
     path, library, passed_lock, line = sys.argv[1:]
     directory, starter, settings = SharedDirectory(path), Starter(int(line)), None
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    habits = system.shed_habits()
     log_file = _LogFile(directory.log_file, maxBytes=LOG_FILE_BYTES, backupCount=1)
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[log_file]
@@ -250,7 +266,7 @@ def main() -> None:
         running = passed_lock.isdigit() or _take_turn(directory)  # either way it only has to stay open
         if running:
             settings = latest_settings(directory.living_attachers()) or remembered_settings(directory)
-            AttachedMember(directory, json.loads(library), settings, starter).run()
+            AttachedMember(directory, json.loads(library), settings, starter, habits).run()
         else:
             starter.tell("started")
     except (CoordkitError, OSError) as error:
