@@ -77,7 +77,7 @@ class SharedDirectory:
             return system.listen_at(self.socket_path(CONTROL))[0]
         except OSError as error:
             raise StartupError(
-                f"cannot make a socket in {self._private}: {error.strerror or error}; the directory "
+                f"cannot make a Unix socket in {self._private}: {error.strerror or error}; the directory "
                 "must be on a local disk, not on a folder shared with another machine or a container's host"
             ) from error
 
