@@ -189,9 +189,8 @@ def test_check_names_a_file_with_a_flipped_bit_or_that_is_cut_or_missing(data, n
         assert admin.check(data).contents is None
         path.write_bytes(original)
     assert admin.check(data).problems == []
-    if name != "identity":  # which a member writes again
-        path.unlink()
-        assert admin.check(data).problems
+    path.unlink()
+    assert admin.check(data).problems
 
 
 def test_check_lists_every_damaged_file_and_changes_nothing(data):

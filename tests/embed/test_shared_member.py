@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import coordkit
-from coordkit import sync
+from coordkit import admin, sync
 from tests.support.attached import alone, attachers, holder, is_free, member_of, members_of, still_holds
 from tests.support.processes import PortReservations
 from tests.support.waiting import eventually
@@ -189,6 +189,22 @@ def test_a_live_directory_is_locked_against_cleaners_and_its_files_are_fresh(tmp
     with sync.attach(tmp_path):
         eventually(lambda: ours.stat().st_mtime)
         assert is_locked() and not theirs.stat().st_mtime
+
+
+@slow
+def test_a_lost_identity_is_named_and_the_data_can_be_recovered(tmp_path):
+    with sync.attach(tmp_path) as zk:
+        zk.create("/a")
+    eventually(lambda: not members_of(tmp_path))
+    (tmp_path / "identity").unlink()
+    with pytest.raises(coordkit.DamagedDataError, match="identity is missing"):
+        sync.attach(tmp_path)
+    eventually(lambda: not members_of(tmp_path))
+    assert "identity is missing" in admin.check(tmp_path).problems[0]
+    admin.recover(tmp_path, alone(tmp_path))
+    assert not list(tmp_path.glob("attach/*.lasting"))  # the sessions that it promised to keep are gone
+    with sync.attach(tmp_path) as zk:
+        assert zk.exists("/a")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

@@ -73,7 +73,9 @@ def check(
                 check_file()
             progress(1)
         with _noting(problems):
-            contents = _contents(read_member(data, logs))
+            stored = read_member(data, logs)
+            layout.check_identified(data, stored.zxid)
+            contents = _contents(stored)
     return Findings(files=list(checks), problems=list(problems), contents=contents)
 
 

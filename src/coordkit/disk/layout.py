@@ -19,6 +19,7 @@ from contextlib import closing
 from struct import Struct
 from typing import NamedTuple
 
+from coordkit.base.model import counter_of
 from coordkit.disk.blocks import BlockReader
 from coordkit.disk.files import Directory
 from coordkit.disk.log import LogReader
@@ -123,6 +124,15 @@ def survey(data: Directory, logs: Directory, member_id: int) -> Survey:
     if snapshots:
         recovered = _with_snapshot(recovered, data, snapshot_name(first))
     return Survey(recovered, last, reader.offset, newest == last and directory_id != 0, replay.last_zxid)
+
+
+def check_identified(data: Directory, last_zxid: int) -> None:
+    """With a new id it would hold no seat, and a member without peers could never be given one."""
+    if IDENTITY not in data.names() and counter_of(last_zxid):
+        raise DamagedDataError(
+            f"{data.describe(IDENTITY)} is missing, so newer logs may be too; `coordkit recover` goes on "
+            "from what is left"
+        )
 
 
 def _check_owner(owner: int | None, member_id: int, name: str) -> None:

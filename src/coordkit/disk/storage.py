@@ -46,6 +46,7 @@ class Storage:
                     directory.remove(name)
                 directory.sync()
         found = layout.survey(self._data, self._logs, self._member_id)
+        layout.check_identified(self._data, found.last_zxid)
         self._generation, self._epochs = found.generation, found.recovered.epochs
         self._directory_id = found.recovered.directory_id or _new_directory_id(random_bytes)
         for generation in layout.generations(self._logs, "log"):
