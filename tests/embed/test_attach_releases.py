@@ -15,6 +15,7 @@ from tests.support.releases import released_source
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
+REPORT = "print(zk.session_timeout); input()"
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +66,17 @@ def test_this_release_first(start, tmp_path, old):
 def test_a_member_of_the_old_release_keeps_a_lasting_session(start, tmp_path, old):
     rival = start("zk.create('/job'); print(); input(); print(zk.get_children('/job'))", **old)
     rival.stdout.readline()
-    process, new_member = holder(start), member_of(tmp_path)
+    process = start(
+        "held = zk.lock('/job').acquire(); print(); input(); zk.set('/job', b'', guard=held); " + REPORT
+    )
+    process.stdout.readline()
+    new_member = member_of(tmp_path)
     # From here on its library passes for an older one, so the member goes back to the old release.
     (file,) = tmp_path.glob(f"attach/{process.pid}-*.attacher")
     file.write_bytes(re.sub(rb'"library": \[\d+, \d+', b'"library": [0, 0', file.read_bytes()))
-    assert runs_old(member_of(tmp_path, other_than=new_member), old) and still_holds(process)
+    assert runs_old(member_of(tmp_path, other_than=new_member), old)
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "inf\n"  # as that member has just granted it
     process.kill()
     eventually(lambda: not file.exists())
     print(file=rival.stdin, flush=True)

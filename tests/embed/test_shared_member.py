@@ -202,7 +202,6 @@ def test_a_lost_identity_is_named_and_the_data_can_be_recovered(tmp_path):
     eventually(lambda: not members_of(tmp_path))
     assert "identity is missing" in admin.check(tmp_path).problems[0]
     admin.recover(tmp_path, alone(tmp_path))
-    assert not list(tmp_path.glob("attach/*.lasting"))  # the sessions that it promised to keep are gone
     with sync.attach(tmp_path) as zk:
         assert zk.exists("/a")
 

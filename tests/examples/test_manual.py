@@ -25,7 +25,7 @@ BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```\n(?:\n```text\n(.*?)^```)?", re
 # A page and a piece of the block, then why it is only compiled.
 NOT_RUN = {
     ("client.md", "cafile="): "needs certificates; tests/client has TLS",
-    ("embedding.md", "member.reconfigure"): "needs four members on their own hosts; tests/embed has it",
+    ("own-member.md", "member.reconfigure"): "needs four members on their own hosts; tests/embed has it",
     ("operations.md", "admin.add_members"): "needs four members on their own hosts",
     ("migrating.md", "import_zookeeper"): "needs ZooKeeper's data directory; tests/admin has it",
     ("security.md", "MemberConfig(..."): "leaves out the member's other settings",
