@@ -1,8 +1,8 @@
 """Writes a small data directory and a backup in today's format, with every kind of record and request.
 
-    python -m tests.admin.make_format_sample tests/admin/format_2
+    python -m tests.admin.make_format_sample tests/admin/rules_3
 
-Run it once for each new format version. A sample that has been released is never made again.
+Run it once for each new version of the format or the rules. A released sample is never made again.
 """
 
 import contextlib
@@ -46,6 +46,17 @@ def fill(zk, root):
     zk.sync()
 
 
+def use_extensions(zk, root):
+    """What version 3 of the rules adds. The holds last as long as the session."""
+    zk.lock(f"{root}/held").acquire()
+    zk.double_barrier(f"{root}/round", 1).enter()
+    with zk.lock(f"{root}/gone"), zk.lock(f"{root}/used"):
+        zk.set_acls(f"{root}/used", coordkit.OPEN_ACL_UNSAFE)
+    zk.counter(f"{root}/count").add(40)
+    zk.counter(f"{root}/count").add(1)
+    zk.typed(f"{root}/count", int).update(lambda old: old + 1)
+
+
 def end_sessions_and_reap(ensemble, zk):
     with client(ensemble.host(1)) as closed:
         closed.create("/closed", ephemeral=True)
@@ -78,6 +89,7 @@ def main(output):
         client(ensemble.host(1), timeout=60) as zk,
     ):
         fill(zk, "/snapshot")
+        use_extensions(zk, "/extended/snapshot")
         cli("backup", output / "backup", hosts=ensemble.host(1))
         ensemble.terminate(1)
         ensemble.configure(1, ["snapCount=10"])
@@ -88,6 +100,7 @@ def main(output):
         ensemble.start(1)
         zk.sync()
         fill(zk, "/log")
+        use_extensions(zk, "/extended/log")
         cli("hand-over", 3, hosts=ensemble.host(1))
         cli("hand-over", 1, hosts=ensemble.host(1))
         end_sessions_and_reap(ensemble, zk)

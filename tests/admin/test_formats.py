@@ -84,3 +84,17 @@ def test_a_directory_of_format_1_gains_an_id_of_its_own_and_keeps_it(tmp_path):
     for name in ("one", "other"):
         shutil.copytree(Path(__file__).parent / "format_1" / "data", tmp_path / name)
     assert 0 != opened("one") == opened("one") != opened("other")
+
+
+def test_what_version_3_of_the_rules_stored_opens():
+    directory = ReadOnlyDirectory(Path(__file__).parent / "rules_3" / "data")
+    state, roots = read_member(directory, directory).state, (b"/extended/snapshot", b"/extended/log")
+    assert state.tree.lines == {
+        root + name: kind for root in roots for name, kind in [(b"/held", 0), (b"/round", 1)]
+    }
+    for root in roots:
+        assert sorted(state.tree.children[root]) == [b"count", b"held", b"round", b"used"]
+        assert state.tree.nodes[root + b"/count"][4:-68] == b"42"
+    assert [len(session.outcomes) for session in state.sessions.values()] == [1]
+    backup = read_backup(Path(__file__).parent / "rules_3" / "backup").state
+    assert (backup.rules, len(backup.tree.lines)) == (3, 2)

@@ -11,13 +11,11 @@ identifier, and now and then a success removes the marks that are past theirs.
 """
 
 import contextlib
-import hashlib
 import zlib
 from collections.abc import Callable
 from math import inf
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, overload
-from urllib.parse import quote
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
@@ -35,25 +33,15 @@ from coordkit.errors import (
 from coordkit.recipes.block import Block
 from coordkit.recipes.contender import Contender
 from coordkit.recipes.held import Held
+from coordkit.recipes.keys import node_name
 from coordkit.recipes.lock import BaseLock
 from coordkit.recipes.outcome import record
 from coordkit.recipes.work import offering_hold
 
 P = ParamSpec("P")
 
-_LONGEST_NAME = 200
 _LONGEST_TTL = 1e9  # a TTL has 40 bits of milliseconds. A mark that asks for more is kept for ever.
 _READS_A_SUCCESS = 8  # on average, where the servers have no TTL nodes
-
-
-def node_name(key: str) -> str:
-    """Different for each key. Stored marks depend on this never changing."""
-    if not isinstance(key, str):
-        raise TypeError(f"a key must be a str, not {type(key).__name__}")
-    name = quote(key, safe=":", errors="surrogatepass")
-    if name.strip(".") and len(name) <= _LONGEST_NAME:
-        return name
-    return f"{name[:64]}#{hashlib.sha256(name.encode()).hexdigest()}"
 
 
 class AlreadyDoneError(Exception):
@@ -62,6 +50,8 @@ class AlreadyDoneError(Exception):
 
 class KeyLock(BaseLock[Held]):
     """It cannot be had once the key is marked, and a block that ends well marks it."""
+
+    _container = True
 
     def __init__(
         self,

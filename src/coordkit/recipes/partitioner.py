@@ -52,7 +52,6 @@ class Share(Held):
 
 
 class _Turn(BaseLock[Share]):
-    _waits_for_all = False
     plan = ""
     items: list[str]
 
