@@ -25,7 +25,8 @@ def remembered_settings(directory: SharedDirectory) -> ConfigValues | None:
     return settings
 
 
-def config_for(directory: SharedDirectory, settings: ConfigValues | None) -> MemberConfig:
+def given_config(directory: SharedDirectory, settings: ConfigValues | None) -> MemberConfig:
+    """It writes nothing, so an attacher may call it too."""
     if settings is None:
         peers = {_LONE_ID: "127.0.0.1:0"}
         config = MemberConfig(
@@ -39,6 +40,12 @@ def config_for(directory: SharedDirectory, settings: ConfigValues | None) -> Mem
         known = {name: settings[name] for name in settings.keys() & attrs.fields_dict(MemberConfig).keys()}
         config = MemberConfig.from_dict({**known, "data_dir": directory.path})
         _refuse_to_split(directory, settings)
+    return config
+
+
+def config_for(directory: SharedDirectory, settings: ConfigValues | None) -> MemberConfig:
+    """With a super user for the commands."""
+    config = given_config(directory, settings)
     if not os.path.exists(directory.file(PASSWORD)):
         _replace(directory.file(PASSWORD), f"attached:{os.urandom(32).hex()}")
     digest = digest_id(directory.admin_login()[1].encode()).id

@@ -13,7 +13,7 @@ from coordkit.disk.files import RealDirectory
 from coordkit.disk.layout import stored_member_id
 from coordkit.embed.attach.choice import ConfigValues
 from coordkit.embed.attach.directory import SharedDirectory
-from coordkit.embed.attach.member_config import config_for, remembered_settings
+from coordkit.embed.attach.member_config import given_config, remembered_settings
 from coordkit.errors import ConfigurationError, StartupError
 from coordkit.server.config import MemberConfig
 from coordkit.server.own_identity import take_address
@@ -26,7 +26,10 @@ NAME_SECONDS = 5.0  # a machine that has a member already has no need to wait fo
 
 def vet(directory: SharedDirectory, settings: ConfigValues) -> None:
     """Raise what a member with these settings would. It blocks, and takes nothing from the running one."""
-    running, wanted = config_for(directory, remembered_settings(directory)), config_for(directory, settings)
+    running, wanted = (
+        given_config(directory, remembered_settings(directory)),
+        given_config(directory, settings),
+    )
     MemberTls(wanted)
     SaslService(wanted)
     _check_data(running, wanted)
