@@ -105,6 +105,7 @@ if TYPE_CHECKING:
     from coordkit.recipes.queue import Delivery as Delivery
     from coordkit.recipes.queue import Item as Item
     from coordkit.recipes.queue import Queue as Queue
+    from coordkit.recipes.runner import Runner as Runner
     from coordkit.recipes.schedule import Firing as Firing
     from coordkit.recipes.schedule import Schedule as Schedule
     from coordkit.recipes.schedule import ScheduledRun as ScheduledRun

@@ -9,16 +9,15 @@ import anyio
 import pytest
 
 import coordkit
-from coordkit.testing.virtual import open_virtual_ensemble
+from tests.support import virtual
 
 
 def in_virtual_time(story, backend="asyncio"):
-    async def main():
-        async with open_virtual_ensemble(1) as ensemble, ensemble.client() as zk:
-            with anyio.fail_after(600):
-                await story(ensemble, zk)
+    async def with_a_client(ensemble):
+        async with ensemble.client() as zk:
+            await story(ensemble, zk)
 
-    anyio.run(main, backend=backend)
+    virtual.in_virtual_time(with_a_client, backend)
 
 
 @pytest.mark.parametrize("swallowed", [1, 3])

@@ -38,7 +38,7 @@ class AsyncioScope:
     def cancel(self) -> None:
         # Not at once: a task that cancels itself and then leaves the scope would stay cancelled.
         loop = self._task.get_loop()
-        if self._timer is None:
+        if self._timer is None and self in self._nest:
             self._timer = loop.call_later(self.hold._grace, self._insist)
         # A task that somebody else has cancelled is cleaning up, and an orderly stop can wait for that.
         if not (self.hold._stopped_in_order and self._task.cancelling() > self._earlier_requests):

@@ -4,9 +4,16 @@ from contextvars import Token
 
 from coordkit.client.asyncio_scope import AsyncioScope
 from coordkit.client.fence import Fence, fences
-from coordkit.client.runtime import Scope
+from coordkit.client.runtime import Callers, Scope
 from coordkit.client.session import Session
 from coordkit.recipes.held import Held
+
+
+def scope_for(held: Held, callers: Callers) -> Scope:
+    scope = callers.scope()
+    if isinstance(scope, AsyncioScope):
+        scope.hold = held
+    return scope
 
 
 class Block:
@@ -24,9 +31,7 @@ class Block:
         self._open_in = session
         around = [outer for outer in fences.get() if not (isinstance(outer, Held) and outer._yields_to(held))]
         self._outer_fences = fences.set((*around, held))
-        scope = session.callers.scope()
-        if isinstance(scope, AsyncioScope):
-            scope.hold = held
+        scope = scope_for(held, session.callers)
         scope.__enter__()
         self._scope = scope
         held._reactions.append(scope.cancel)

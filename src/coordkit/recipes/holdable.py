@@ -3,9 +3,10 @@
 import contextlib
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from math import inf
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
 from coordkit.base.paths import child_of
 from coordkit.client.core.requests import normal_path
@@ -30,8 +31,11 @@ from coordkit.recipes.block import Block
 from coordkit.recipes.caller import Caller, current_caller
 from coordkit.recipes.contender import Contender, ContenderGoneError, WouldWaitError
 from coordkit.recipes.held import CANCELLED, Held
-from coordkit.recipes.work import call_under, offering_hold
+from coordkit.recipes.identity import default_identifier
+from coordkit.recipes.runner import Runner
+from coordkit.recipes.work import call_under, holding, offering_hold
 
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 H = TypeVar("H", bound=Held)
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,8 +58,7 @@ class Holdable(Generic[H]):
             raise TypeError(f"an identifier must be a str, not {type(identifier).__name__}")
         self.path = normal_path(path)
         """The node under which contenders line up."""
-        self.identifier = identifier or ""
-        """The name under which others see this contender."""
+        self._identifier = identifier
         self._zk = zk
         self._session = zk._session
         self._timeout = timeout
@@ -77,6 +80,11 @@ class Holdable(Generic[H]):
 
     def _give_up(self, held: H, error: BaseException | None) -> None:
         """Called in place of `_finish`, before the node is removed."""
+
+    @property
+    def identifier(self) -> str:
+        """The name under which others see this contender: by default, HOST:PID:PROGRAM."""
+        return default_identifier() if self._identifier is None else self._identifier
 
     @property
     def held(self) -> H | None:
@@ -227,6 +235,10 @@ class Holdable(Generic[H]):
     ) -> None:
         await self._exit(None, error)
 
+    def __call__(self, function: F) -> F:
+        """As a decorator: each call of the `async def` runs in a block of this."""
+        return cast(F, holding(self, function))
+
     if not TYPE_CHECKING:  # type checkers go on refusing this mistake
 
         def __enter__(self, *_):
@@ -314,6 +326,25 @@ class Holdable(Generic[H]):
             if cancellations == self._cancellations:
                 raise
             return None
+
+    def start(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Runner:
+        """`run` in the background, for as long as the client is open, or until `cancel()`.
+
+        Whenever the function ends, it stands again after a pause. A failure is logged, and the pause grows.
+        """
+        return self._start(self.path, partial(self._run, offering_hold(function, args, kwargs)))
+
+    def _start(self, path: str, run: Callable[[int], Awaitable[object]]) -> Runner:
+        cancellations = self._cancellations
+
+        async def serve(runner: Runner) -> None:
+            try:
+                await run(cancellations)
+            finally:
+                if cancellations != self._cancellations:
+                    runner._stopping.set()
+
+        return Runner(self._session, path, serve, self.cancel)
 
     async def _run(
         self,

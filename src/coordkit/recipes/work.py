@@ -1,5 +1,6 @@
 """Calling a user's function under a hold, and telling whether it ran to its end."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -43,6 +44,20 @@ def offering_hold(
         return await call(held)
 
     return call_async if inspect.iscoroutinefunction(function) else call
+
+
+def holding(recipe: Any, function: Callable[..., Any]) -> Any:
+    """`function` in a block of `recipe`. It is skipped if the block is given False, as by `once`."""
+    refuse_generator(function)
+    if not inspect.iscoroutinefunction(function):
+        raise TypeError(f"{name_of(function)} is not an `async def`; blocking code uses `coordkit.sync`")
+
+    @functools.wraps(function)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        async with recipe as given:
+            return refuse_unrun(await function(*args, **kwargs)) if given else None
+
+    return call
 
 
 def refuse_generator(function: Callable[..., Any]) -> None:

@@ -84,6 +84,7 @@ if TYPE_CHECKING:
     from coordkit.sync.holds import Holdable as Holdable
     from coordkit.sync.holds import Item as Item
     from coordkit.sync.holds import Round as Round
+    from coordkit.sync.holds import Runner as Runner
     from coordkit.sync.holds import Share as Share
     from coordkit.sync.jobs import Once as Once
     from coordkit.sync.jobs import Schedule as Schedule

@@ -7,12 +7,16 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
-from coordkit.recipes import barrier, held, holdable, lease, partitioner, queue
+from coordkit.base.threads import start_thread
+from coordkit.recipes import barrier, held, holdable, lease, partitioner, queue, runner
 from coordkit.recipes.block import Block
 from coordkit.recipes.work import offering_hold
-from coordkit.sync.bridge import Runner, SyncWrapper, blocking, plain
+from coordkit.sync import bridge
+from coordkit.sync.bridge import PathWrapper, SyncWrapper, blocking, plain
 from coordkit.sync.callbacks import plain_function
+from coordkit.sync.decorator import holding
 
+F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -20,7 +24,7 @@ T = TypeVar("T")
 class Held(held.Held):
     """`coordkit.Held`, with methods that block."""
 
-    _run: Runner
+    _run: bridge.Runner
 
     def release(self) -> bool:  # type: ignore[override]
         """Release this very hold, from any thread. False if it had been lost or released."""
@@ -60,12 +64,41 @@ _BLOCKING_CLASSES = {wrapper.__bases__[-1]: wrapper for wrapper in _WRAPPERS}
 H = TypeVar("H", bound=Held)
 
 
-def make_blocking(hold: held.Held | None, run: Runner) -> Any:
+def make_blocking(hold: held.Held | None, run: bridge.Runner) -> Any:
     """In place, because the recipe, `guard=` and `on_lost` all know a hold by its identity."""
     if hold is not None and (wrapper := _BLOCKING_CLASSES.get(type(hold))):
         cast(Held, hold)._run = run
         hold.__class__ = wrapper
     return hold
+
+
+class Runner(PathWrapper[runner.Runner]):
+    """Work that goes on in a thread until `stop()`, or until its client closes. Get one from `start`."""
+
+    stop = blocking(runner.Runner.stop)
+
+    @property
+    def running(self) -> bool:
+        """Whether it takes part: it works, waits for its turn or a quorum, or pauses after a failure."""
+        return self._inner.running
+
+    @property
+    def last_error(self) -> BaseException | None:
+        """The latest exception from the work, or None if it has never failed."""
+        return self._inner.last_error
+
+
+def start(
+    wrapper: SyncWrapper[Any], make: Callable[..., runner.Runner], function: Callable[..., Any]
+) -> Runner:
+    """Call a recipe's `start`, and give the runner its thread."""
+
+    async def start() -> runner.Runner:
+        return make(function)
+
+    inner = wrapper._run(start)
+    start_thread(f"coordkit {inner.path}", partial(wrapper._run, inner._live))
+    return Runner(inner, wrapper._run)
 
 
 class _Statement(threading.local):
@@ -184,6 +217,18 @@ class Holdable(Blocks, Generic[H]):
         """
         call = offering_hold(plain_function(function), args, kwargs)
         return self._run(self._inner.run, lambda hold: call(self._blocking(hold)))
+
+    def start(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Runner:
+        """`run` in a thread, for as long as the client is open, or until `cancel()`.
+
+        Whenever the function ends, it stands again after a pause. A failure is logged, and the pause grows.
+        """
+        call = offering_hold(plain_function(function), args, kwargs)
+        return start(self, self._inner.start, lambda hold: call(self._blocking(hold)))
+
+    def __call__(self, function: F) -> F:
+        """As a decorator: each call of the `def` or `async def` runs in a block of this."""
+        return cast(F, holding(self, lambda: self._recipe._session, function))
 
     def __enter__(self) -> H:
         return self._blocking(self._enter(self._inner._enter))
