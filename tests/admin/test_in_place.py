@@ -1,5 +1,6 @@
 """`recover` and `set-aside` on a member's own directory."""
 
+import contextlib
 import os
 import time
 from random import Random
@@ -14,7 +15,9 @@ from coordkit.errors import DamagedDataError, StartupError
 from coordkit.server.restore_marker import refuse_if_marked
 from coordkit.sim.process import Crash
 from tests.member.test_mending import files, snapshot, with_data
+from tests.server.test_mending import configs as three_configs
 from tests.support.operations import cli
+from tests.support.processes import PortReservations
 from tests.support.scenarios import at_every_disk_step, crash_at_step, create
 
 
@@ -79,6 +82,24 @@ def test_files_that_were_set_aside_can_be_recovered_from(survivor):
     cli("recover", old_data, *(f"--log-dir={directory}" for directory in old_log))
     with coordkit.sync.open_member(survivor) as member, member.client() as zk:
         assert zk.get("/kept")[0] == b"precious"
+
+
+def test_three_peers_go_on_from_one_survivor(tmp_path):
+    def start(stack):
+        members = [stack.enter_context(coordkit.sync.open_member(config)) for config in configs]
+        for member in members:
+            member.ready(30)
+        return stack.enter_context(members[-1].client())
+
+    with contextlib.closing(PortReservations()) as ports:
+        configs = three_configs("peers", tmp_path, ports.take)
+        with contextlib.ExitStack() as stack:
+            start(stack).create("/kept")
+        survivor = max(configs, key=lambda config: admin.check(config.data_dir).contents.zxid)
+        admin.recover(survivor.data_dir, survivor)
+        assert all(admin.set_aside(config) for config in configs if config is not survivor)
+        with contextlib.ExitStack() as stack:
+            assert start(stack).exists("/kept")
 
 
 def test_after_a_power_cut_at_any_step_it_is_run_again():

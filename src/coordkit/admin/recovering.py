@@ -9,6 +9,7 @@ from pathlib import Path
 from coordkit.admin import restoring
 from coordkit.admin.restoring import Restored
 from coordkit.admin.stored import Stored, read_member, stopped_directories
+from coordkit.base import lasting_promise
 from coordkit.disk import aside
 from coordkit.disk.files import Directory, locked_directories
 from coordkit.errors import ConfigurationError, DamagedDataError
@@ -39,6 +40,7 @@ def recover(
     member, servers = restoring.founder(config)
     now = time.time()
     with locked_directories(config.data_dir, config.log_dir) as (data, logs):
+        lasting_promise.withdraw(config.data_dir)
         restored = recover_in_place(data, logs, member, servers, now, os.urandom, above_token, progress)
     restoring.use_up_the_second(now)
     return restored
@@ -111,6 +113,7 @@ def set_aside(config: MemberConfig) -> Path | None:
         refuse_if_marked(data, (IN_PLACE_MARKER,))
         if MARKER in data.names() or not (restoring.member_files(data) or restoring.member_files(logs)):
             return None  # half a restore is no history, and the next restore clears it
+        lasting_promise.withdraw(config.data_dir)
         folder = aside.next_folder(data, aside.SET_ASIDE)
         aside.set_aside(data, logs, folder, "coordkit set-aside was run")
         _remove_member_files(data, logs)

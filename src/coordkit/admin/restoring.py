@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coordkit.admin.stored import Stored, read_backup
+from coordkit.base import lasting_promise
 from coordkit.base.model import epoch_of, make_zxid
 from coordkit.disk.files import Directory, locked_directories
 from coordkit.disk.storage import Storage
@@ -91,6 +92,8 @@ def found_ensemble(
     epoch = fresh_epoch(stored, above_token, now := time.time())
     with locked_directories(config.data_dir, config.log_dir) as (data, logs):
         refuse_if_marked(data, (IN_PLACE_MARKER,))
+        if not member_files(data):  # or else it is refused, and the sessions stay
+            lasting_promise.withdraw(config.data_dir)
         restored = found(
             data, logs, stored, member, servers, epoch, os.urandom, progress, keep_sessions=keep_sessions
         )

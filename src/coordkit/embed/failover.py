@@ -32,6 +32,7 @@ class Failover(TcpDialer):
         self._credentials: PeerCredentials | None = None
         self._keyed: TcpDialer | None = None
         self._discover: Sequence[Address] = ()
+        self._offered: list[Address] = []  # by the local member
         self._knows_better = False  # than a local member that is out of touch
 
     def needs_lookup(self, name: str) -> bool:
@@ -92,10 +93,11 @@ class Failover(TcpDialer):
             self._credentials, self._keyed = credentials, None
         with suppress(ConfigurationError):
             self._with_key()  # early, to have something to keep if the files are later found half written
-        self._discover = discover
-        if serving or not self._knows_better:
+        withdrawn = {*self._offered} - {*members, *discover}
+        self._discover, self._offered = discover, [*members, *discover]
+        if serving or withdrawn or not self._knows_better:  # what it withdraws may be another ensemble's
             self._knows_better = False
-            self._replace([*members, *discover])
+            self._replace(self._offered)
 
     def _replace(self, others: Sequence[Address]) -> None:
         self.hosts = list(dict.fromkeys([self._local, *others]))

@@ -122,10 +122,11 @@ class MemberHost(Background):
     def _update_hosts(self, failover: Failover) -> None:
         options, endpoints = self._clients[failover], self.endpoints
         if self._peer_credentials and not _keeps_to_client_ports(options):
-            others = endpoints.other_peer_addresses
-            failover.use_peer_ports(self._peer_credentials, others, self.config.discover, endpoints.serving)
+            others, discover = endpoints.fallback_peer_addresses, endpoints.fallback_discover
+            failover.use_peer_ports(self._peer_credentials, others, discover, endpoints.serving)
         else:
-            failover.use_client_ports(self.hosts(bool(options.get("tls"))))
+            own, *others = self.hosts(bool(options.get("tls")))
+            failover.use_client_ports([own, *(a for a in others if a in endpoints.fallback_client_addresses)])
 
     def admin_arguments(self, options: ClientOptions) -> tuple[str, ClientOptions]:
         """Only this member knows the password."""

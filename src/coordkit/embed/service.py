@@ -1,6 +1,6 @@
 """The running side of an embedded member, the same on a thread and in a child process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import attrs
@@ -12,6 +12,7 @@ from coordkit.member.status import MemberStatus
 from coordkit.server.config import MemberConfig
 from coordkit.server.driver import Driver
 from coordkit.server.reactor import SteadyClock
+from coordkit.zab.membership import Server
 
 
 @attrs.frozen
@@ -24,7 +25,10 @@ class Endpoints:
     other_client_addresses: list[Address]
     id: int | None = None  # None until it has started
     peer_address: Address | None = None
-    other_peer_addresses: list[Address] = attrs.Factory(list)
+    # Where its own clients may go meanwhile: only to addresses of its own ensemble.
+    fallback_client_addresses: list[Address] = attrs.Factory(list)
+    fallback_peer_addresses: list[Address] = attrs.Factory(list)
+    fallback_discover: list[Address] = attrs.Factory(list)
 
 
 class RunnerListener(Protocol):
@@ -82,27 +86,27 @@ class Service:
 
     def _announce(self) -> None:
         driver = self.driver
-        servers = driver.member.history.membership.servers
+        driver.kin.review(driver.member)
+        others = {m: s for m, s in driver.member.history.membership.servers.items() if m != driver.id}
+        kin = [server for member, server in others.items() if driver.kin.includes(member)]
         endpoints = Endpoints(
             _dialable(driver.client_address),
             _dialable(driver.secure_client_address),
             driver.member.peer.role.serving,
-            [
-                address
-                for member, server in servers.items()
-                if member != driver.id and (address := _dialable(server.client_address, server.address.host))
-            ],
+            _client_addresses(others.values()),
             driver.id,
             _dialable(driver.member.settings.servers[driver.id].address),
-            [
-                server.address
-                for member, server in servers.items()
-                if member != driver.id and _dialable(server.address) == server.address
-            ],
+            _client_addresses(kin),
+            [server.address for server in kin if _dialable(server.address) == server.address],
+            list(self._config.discover) if driver.kin.includes_any_replica else [],
         )
         if endpoints != self._endpoints:
             self._endpoints = endpoints
             self._listener.changed(endpoints)
+
+
+def _client_addresses(servers: Iterable[Server]) -> list[Address]:
+    return [address for s in servers if (address := _dialable(s.client_address, s.address.host))]
 
 
 def _dialable(address: Address | None, machine: str | None = None) -> Address | None:

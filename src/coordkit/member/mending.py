@@ -183,7 +183,8 @@ class Probation:
         self._folder = folder
         self.problem = (
             f"{why}. It leaves its files as they are, and waits until a majority of its own ensemble "
-            "serves without it. Then it will set them aside, and copy the tree"
+            "serves without it. Then it will set them aside, and copy the tree. If no majority can "
+            "come back, recover from a member whose files pass `coordkit check`, or restore a backup"
         )
 
     def screen(self, link: int, message: Message) -> Message | None:

@@ -21,9 +21,10 @@ from coordkit.base.resolver import Answer, Resolver, socket_address
 from coordkit.base.tls import TlsLayer
 from coordkit.disk.files import locked_directories
 from coordkit.disk.storage import Storage
-from coordkit.errors import DivergedError, MemberFailedError, StartupError, WrongTreeError
+from coordkit.errors import DamagedDataError, DivergedError, MemberFailedError, StartupError, WrongTreeError
 from coordkit.member.connection import Connection
 from coordkit.member.core import MemberCore
+from coordkit.member.kin import Kin
 from coordkit.member.links import TurnEffects
 from coordkit.member.mending import Mender
 from coordkit.member.settings import Settings
@@ -42,6 +43,7 @@ from coordkit.server.tls.member_tls import MemberTls
 from coordkit.server.tls.peer_names import PeerNames, names_in
 from coordkit.store.access import SUPER
 
+_Stopping = OSError | DivergedError | DamagedDataError  # the last, as it rebuilds its tree
 _abandoned: list[ExitStack] = []  # directories that must stay locked, because a write to them hangs
 
 
@@ -76,6 +78,7 @@ class Driver:
         self._links: dict[int, MemberSocket] = {}
         self._client_listeners: list[Listener] = []
         self._peers_compared = False
+        self.kin = Kin()
 
     def __enter__(self) -> Self:
         config = self.config
@@ -190,7 +193,7 @@ class Driver:
             except Exception as error:
                 failure = error
             self._nursery.cancel_scope.cancel()
-        if isinstance(failure, OSError | DivergedError):  # sockets keep their errors to themselves
+        if isinstance(failure, _Stopping):  # sockets keep their errors to themselves
             error_to_raise = self._failure(failure)
             logger.error("%s", error_to_raise)
             raise error_to_raise from failure
@@ -212,8 +215,8 @@ class Driver:
                 self._drive(self._mender.mend(error, monotonic()))
                 self.reactor.call_soon(self._on_report)  # which also wakes the calls that were cut short
 
-    def _failure(self, error: OSError | DivergedError) -> MemberFailedError:
-        if isinstance(error, DivergedError):
+    def _failure(self, error: _Stopping) -> MemberFailedError:
+        if not isinstance(error, OSError):
             return MemberFailedError(f"member {self.id} has stopped: {error}")
         place = error.filename or self.config.log_dir or self.config.data_dir
         reason = error.strerror or error
@@ -250,6 +253,8 @@ class Driver:
             self._on_report()
         if not member.peer.role.serving:
             self._log.explain_outage(member, self._now)
+            if self.kin.review(member):
+                self._on_report()
         if turns.retiring and turns.may_stop(still_sending=bool(self._links.keys() - member.links.open)):
             self.reactor.running = False
         return due_at

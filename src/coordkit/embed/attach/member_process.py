@@ -214,15 +214,15 @@ class AttachedMember:
     def changed(self, endpoints: Endpoints) -> None:
         state: dict[str, object] = {
             "serving": endpoints.serving,
-            "others": list(map(str, endpoints.other_client_addresses)),
+            "others": list(map(str, endpoints.fallback_client_addresses)),
             "tls": not self._config.plain_clients,
             "promise": self._promise,
         }
         if credentials := peer_credentials(self._config):
             state["peer_port"] = {
                 "credentials": credentials._asdict(),
-                "others": list(map(str, endpoints.other_peer_addresses)),
-                "discover": list(map(str, self._config.discover)),
+                "others": list(map(str, endpoints.fallback_peer_addresses)),
+                "discover": list(map(str, endpoints.fallback_discover)),
             }
         self._controls.announce(state)
         if self._attachers:
