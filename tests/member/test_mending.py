@@ -6,7 +6,7 @@ from coordkit.disk import aside
 from coordkit.errors import DamagedDataError, WrongTreeError
 from coordkit.member.mending import MAX_SET_ASIDE, Remedy
 from coordkit.member.scrub import SCRUB_SECONDS
-from coordkit.store.state import CHUNK_BYTES, Database
+from coordkit.store.state import CHUNK_BYTES, Database, StoredSession
 from coordkit.zab.compaction import Compactor
 from tests.member.test_divergence import right, spoil, stopped, unchecked
 from tests.support.scenarios import (
@@ -82,6 +82,21 @@ def test_a_snapshot_with_a_flipped_bit_has_no_end(table, part):
         rows[flipped(b"/a-node")] = rows.pop(b"/a-node")
     else:
         rows[b"/a-node"] = rows[b"/a-node"] ^ 1 if table == "lifetimes" else flipped(rows[b"/a-node"])
+    with pytest.raises(WrongTreeError):
+        list(state.chunks())
+
+
+@pytest.mark.parametrize("ending", [False, True])
+@pytest.mark.parametrize("field", ["timeout_ms", "attached_at", "password"])
+def test_nor_has_one_with_a_flipped_bit_in_a_session(field, ending):
+    state = Database()
+    state.sessions[7] = session = StoredSession(10_000, 7, 7, bytes(16))
+    session.last_active = 8
+    if ending:
+        session.begin_ending()
+    assert list(state.chunks())
+    value = getattr(session, field)
+    setattr(session, field, flipped(value) if field == "password" else value ^ 4)
     with pytest.raises(WrongTreeError):
         list(state.chunks())
 

@@ -296,7 +296,7 @@ class Machine:
         self, session_id: int, reason: str, requester: Requester | None = None, xid: int = 0
     ) -> None:
         """Rule 22: its later writes are void. Its ephemerals go at once, or else as the leader names them."""
-        self.state.sessions[session_id].attached_at = ENDING
+        self.state.sessions[session_id].begin_ending()
         self.ending[session_id] = requester, xid
         if requester is None:
             self._host.session_detached(session_id, reason)

@@ -1,7 +1,7 @@
 """Everything that is replicated, and its encoding as a snapshot."""
 
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from struct import Struct, pack
 from typing import Final
 
@@ -26,6 +26,19 @@ class StoredSession:
     last_active: int  # the zxid of its latest command
     password: bytes = attrs.field(repr=False)
     outcomes: dict[bytes, bytes] = attrs.field(factory=dict, repr=False)  # of its commits, by token
+    seal: int = attrs.field(init=False, repr=False)  # since the digest, which members compare, omits sessions
+
+    def __attrs_post_init__(self) -> None:
+        self.seal = _seal(self.timeout_ms, self.attached_at, self.password)
+
+    def begin_ending(self) -> None:
+        self.seal += _seal(self.timeout_ms, ENDING, self.password)
+        self.seal -= _seal(self.timeout_ms, self.attached_at, self.password)
+        self.attached_at = ENDING
+
+
+def _seal(timeout_ms: int, attached_at: int, password: bytes) -> int:
+    return checksum(_SESSION.pack(timeout_ms, attached_at, 0, password))
 
 
 class _Table:
@@ -70,12 +83,12 @@ class Database:
         general = LONG.pack(self.time_ms) + LONG.pack(config_node.version)
         general += pack_text(config_node.current) + pack_text(config_node.wanted) + INT.pack(self.rules)
         sessions = [
-            (LONG.pack(session_id), _SESSION.pack(s.timeout_ms, s.attached_at, s.last_active, s.password))
+            (session_id, s.timeout_ms, s.attached_at, s.last_active, s.password, s.seal)
             for session_id, s in self.sessions.items()
         ]
         tables: dict[int, Iterable[tuple[bytes, bytes]]] = {
             _Table.GENERAL: [(b"", general)],
-            _Table.SESSIONS: sessions,
+            _Table.SESSIONS: starmap(_session_row, sessions),
             _Table.NODES: tree.nodes.copy().items(),
             _Table.ACLS: tree.acls.copy().items(),
             _Table.LIFETIMES: ((path, LONG.pack(ttl)) for path, ttl in tree.lifetimes.copy().items()),
@@ -131,6 +144,14 @@ class Database:
         nodes = self.tree.nodes.keys()
         if not nodes >= RESERVED or not nodes >= self.tree.children.keys():
             raise ProtocolError("a snapshot lacks some of its nodes")
+
+
+def _session_row(
+    session_id: int, timeout_ms: int, attached_at: int, last_active: int, password: bytes, seal: int
+) -> tuple[bytes, bytes]:
+    if seal != _seal(timeout_ms, attached_at, password):
+        raise WrongTreeError(f"session {session_id:#x} in its memory no longer matches its own checksum")
+    return LONG.pack(session_id), _SESSION.pack(timeout_ms, attached_at, last_active, password)
 
 
 def _checked_chunks(tables: dict[int, Iterable[tuple[bytes, bytes]]], digest: int) -> Iterator[bytes]:
