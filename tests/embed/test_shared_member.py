@@ -202,6 +202,7 @@ def test_a_lost_identity_is_named_and_the_data_can_be_recovered(tmp_path):
     eventually(lambda: not members_of(tmp_path))
     assert "identity is missing" in admin.check(tmp_path).problems[0]
     admin.recover(tmp_path, alone(tmp_path))
+    assert not list(tmp_path.glob("attach/*.lasting"))  # the sessions that it promised to keep are gone
     with sync.attach(tmp_path) as zk:
         assert zk.exists("/a")
 
@@ -221,3 +222,9 @@ def test_after_the_last_close_no_file_comes_or_goes(tmp_path):
     assert not any(path.suffix == ".attacher" for path in left)
     eventually(lambda: not members_of(tmp_path))
     assert sorted(tmp_path.rglob("*")) == left
+
+
+def test_the_last_close_waits_for_a_member_that_is_writing_a_snapshot(tmp_path):
+    with sync.attach(tmp_path):
+        (tmp_path / "snapshot.0000000099.tmp").touch()
+    assert "stopping, since nobody is attached" in (tmp_path / "member.log").read_text()

@@ -86,13 +86,15 @@ def test_an_embedded_member_rebuilds_a_flipped_tree_under_its_clients(tmp_path, 
         zk = stack.enter_context(members[0].client())
         zk.create("/a", b"precious")
         with zk.lock("/held") as held:
-            nodes = members[0]._host._service.driver.member.machine.state.tree.nodes
+            driver = members[0]._host._service.driver
+            driver.member.owner_lives = {7}.__contains__  # as an attached member would set it
+            nodes = driver.member.machine.state.tree.nodes
             nodes[b"/a"] = nodes[b"/a"].replace(b"precious", b"previous")
             members[0].backup(tmp_path / "backup")
             members[0].ready(30)
             zk.set("/held", b"throughout", guard=held)
         assert zk.get("/a")[0] == b"precious" and b"precious" in (tmp_path / "backup").read_bytes()
-        assert "rebuilds from its own disk" in caplog.text
+        assert "rebuilds from its own disk" in caplog.text and driver.member.owner_lives(7)
 
 
 def test_an_attached_member_with_discover_rejoins(tmp_path, ports):

@@ -212,7 +212,10 @@ class Driver:
                 self.member.peer.role.serving = False
                 self._on_report()  # at once, since reading the files may take long
                 self.member.machine.state.tree.nodes.clear()  # or there would be two trees in memory
-                self._drive(self._mender.mend(error, monotonic()))
+                mended = self._mender.mend(error, monotonic())
+                mended.owner_lives = self.member.owner_lives
+                mended.offer_rules(self.member.settings.rules_version)
+                self._drive(mended)
                 self.reactor.call_soon(self._on_report)  # which also wakes the calls that were cut short
 
     def _failure(self, error: _Stopping) -> MemberFailedError:

@@ -109,7 +109,7 @@ class Attachment:
             else:
                 machine = session.machine if session else None
                 lifeline.cut(session_ended=not machine or not machine.session_id or machine.session_closed)
-                if session and not system.CAN_REMOVE_OPEN_FILES:
+                if session and (not system.CAN_REMOVE_OPEN_FILES or self._directory.has_unfinished_file()):
                     await self._outwait_member(session)
 
     async def _outwait_member(self, session: Session) -> None:

@@ -93,6 +93,12 @@ class SharedDirectory:
         file.close()
         return None
 
+    def has_unfinished_file(self) -> bool:
+        """Whether the member is writing a snapshot, after which it renames and removes files."""
+        with contextlib.suppress(OSError):
+            return any(re.fullmatch(r"snapshot\.\d+\.tmp", name) for name in os.listdir(self.path))
+        return False
+
     def has_unneeded_member(self) -> bool:
         """Whether one is still there, although nobody is attached."""
         with contextlib.suppress(OSError), _read(self.file(RUNNING)) as file:
