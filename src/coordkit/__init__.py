@@ -102,13 +102,17 @@ if TYPE_CHECKING:
     from coordkit.recipes.once import Once as Once
     from coordkit.recipes.partitioner import Partitioner as Partitioner
     from coordkit.recipes.partitioner import Share as Share
-    from coordkit.recipes.queue import Delivery as Delivery
-    from coordkit.recipes.queue import Item as Item
+    from coordkit.recipes.queue import DeadItem as DeadItem
     from coordkit.recipes.queue import Queue as Queue
+    from coordkit.recipes.queue import QueueStatus as QueueStatus
+    from coordkit.recipes.queue_delivery import Delivery as Delivery
+    from coordkit.recipes.queue_delivery import Item as Item
+    from coordkit.recipes.rate_limit import RateLimit as RateLimit
     from coordkit.recipes.runner import Runner as Runner
-    from coordkit.recipes.schedule import Firing as Firing
     from coordkit.recipes.schedule import Schedule as Schedule
-    from coordkit.recipes.schedule import ScheduledRun as ScheduledRun
+    from coordkit.recipes.schedule import ScheduleStatus as ScheduleStatus
+    from coordkit.recipes.schedule_history import ScheduledRun as ScheduledRun
+    from coordkit.recipes.schedule_leader import Firing as Firing
     from coordkit.recipes.semaphore import Semaphore as Semaphore
     from coordkit.recipes.typed import TypedNode as TypedNode
     from coordkit.recipes.typed import TypedStream as TypedStream

@@ -1,7 +1,7 @@
 """The async client."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from coordkit.client.closing import Closable, opens
@@ -19,8 +19,10 @@ from coordkit.recipes.lock import Compat, Lock, ReadLock, WriteLock
 from coordkit.recipes.once import KeyLock, Once
 from coordkit.recipes.partitioner import Partitioner
 from coordkit.recipes.queue import Queue
-from coordkit.recipes.schedule import Missed, Schedule
+from coordkit.recipes.rate_limit import RateLimit
+from coordkit.recipes.schedule import Schedule
 from coordkit.recipes.semaphore import Semaphore
+from coordkit.recipes.timetable import Missed
 from coordkit.recipes.typed import TypedNode
 
 if TYPE_CHECKING:
@@ -199,13 +201,25 @@ class Client(Operations, Closable):
         """
         return Counter(self, path, default)
 
-    def queue(self, path: str) -> Queue:
+    def queue(self, path: str, *, attempts: int | None = None) -> Queue:
         """A work queue. One consumer holds an item at a time, until one acknowledges it.
 
         Args:
             path: The node under which it keeps its state. Everyone who takes part names the same one.
+            attempts: How often an item is handed out before it is set aside as dead. None is for ever.
         """
-        return Queue(self, path)
+        return Queue(self, path, attempts)
+
+    def rate_limit(self, path: str, count: int, *, per: float, timeout: float | None = None) -> RateLimit:
+        """Lets at most `count` callers through in any period of `per` seconds, across all clients.
+
+        Args:
+            path: The node under which it keeps its state. Everyone who takes part names the same one.
+            count: How many may pass in a period.
+            per: The period, in seconds of the ensemble's clock.
+            timeout: Seconds that a caller may wait before `LockTimeout`. None is for ever.
+        """
+        return RateLimit(self, path, count, per, timeout)
 
     def partitioner(self, path: str, items: Iterable[str], identifier: str | None = None) -> Partitioner:
         """Shares `items` out among the living members, so that none has two owners.
@@ -240,26 +254,32 @@ class Client(Operations, Closable):
     def schedule(
         self,
         path: str,
-        cron: str,
+        cron: str | None = None,
         identifier: str | None = None,
         *,
+        every: float | timedelta | None = None,
         timezone: str | tzinfo = UTC,
         missed: Missed = "latest",
         grace: float = 60,
         attempts: int = 3,
+        time_limit: float | None = None,
     ) -> Schedule:
-        """A job that runs at the times of a cron expression, each time on one replica.
+        """A job that runs at set times, each time on one replica.
+
+        Without `cron` or `every`, it can read and steer the schedule at that path, but not run it.
 
         Args:
             path: The node under which the schedule keeps its election and history.
             cron: Five fields as in a crontab, six with seconds first, or a name such as "@daily".
             identifier: Names this replica in the history.
+            every: In place of `cron`: it fires at the multiples of this many seconds since 1970.
             timezone: The zone of the expression, such as "Europe/Berlin".
             missed: Which missed firings run: "latest" if no later one is due, "all", or "skip" for none.
             grace: A firing is missed if it cannot start within this many seconds.
             attempts: How often a firing is started at most, if its runs are interrupted.
+            time_limit: Seconds after which a run has failed, and is stopped.
         """
-        return Schedule(self, path, cron, identifier, timezone, missed, grace, attempts)
+        return Schedule(self, path, cron, identifier, every, timezone, missed, grace, attempts, time_limit)
 
 
 @opens

@@ -197,6 +197,57 @@ class Consuming(Holding):
         assert await zk.queue("/queue").size() == 0
 
 
+class Failing(Holding):
+    """Each item ends in one place: acknowledged or dead."""
+
+    async def prepare(self, zk):
+        await super().prepare(zk)
+        self.worked, self.acknowledged, self.attempts = set(), set(), Counter()
+        await zk.queue("/queue").put_all([b"bad", b"flaky"])
+        await zk.queue("/queue").put(b"late", delay=0.5)
+
+    async def hold(self, zk, me):
+        queue = zk.queue("/queue", attempts=3)
+        while await queue.size():
+            with contextlib.suppress(coordkit.LockTimeout, ZeroDivisionError):
+                async with queue.get(timeout=2) as item:
+                    assert item.value not in self.acknowledged, "an item came back"
+                    assert self.attempts[item.value] < item.attempts <= 3
+                    self.attempts[item.value] = item.attempts
+                    await self.work(item.value, item)
+                    if item.value == b"bad" or (item.value == b"flaky" and item.attempts < 3):
+                        raise ZeroDivisionError
+                    self.worked.add(item.value)
+                self.acknowledged.add(item.value)
+
+    async def verify(self, zk):
+        await self.hold(zk, None)
+        dead = Counter(item.value for item in await zk.queue("/queue").dead())
+        assert set(dead.values()) == {1} and self.acknowledged.isdisjoint(dead), "an item was doubled"
+        assert self.worked.union(dead) == {b"bad", b"flaky", b"late"}, "an item was lost"
+
+
+class RateLimit(Story):
+    """A caller passes at some moment of its call, so any three calls span more than a period."""
+
+    async def prepare(self, zk):
+        self.calls = []
+
+    async def call_once(self, zk):
+        start = anyio.current_time()
+        async with zk.rate_limit("/api", 2, per=1):
+            self.calls.append((start, anyio.current_time()))
+
+    async def act(self, zk, me):
+        for _ in range(2):
+            await self.insist(self.call_once, zk)
+
+    async def verify(self, zk):
+        for (start, _), (_, end) in itertools.product(self.calls, repeat=2):
+            inside = sum(start <= began and ended <= end for began, ended in self.calls)
+            assert inside <= 2 * (int(max(0, end - start)) + 1), "too many passed"
+
+
 class Settling(Story):
     """Clients keep running a recipe until, with no more faults, it has had time to settle."""
 
@@ -306,6 +357,24 @@ class Schedule(Settling):
         assert not [run for run in history if run.error]  # where the job's own assertion would end up
 
 
+class Steering(Schedule):
+    """A paused schedule runs only what is asked for, and that once."""
+
+    def recipe(self, zk, me):
+        return zk.schedule("/job", every=2, attempts=10, time_limit=60)
+
+    async def prepare(self, zk):
+        await super().prepare(zk)
+        await self.recipe(zk, None).pause()
+        await self.recipe(zk, None).run_now()
+
+    async def check_settled(self, zk):
+        await anyio.sleep(4)
+        assert len({due for due, _ in self.started}) == 1, self.started
+        status = await zk.schedule("/job").status()
+        assert status.last_run.by_hand and status.last_run.outcome in ("done", "abandoned")
+
+
 class Once(Holding):
     """The first run fails."""
 
@@ -409,4 +478,5 @@ class Streams(Story):
 STORIES = [
     *(Lock, LongLine, ReadWrite, Semaphore, Lease, Election, Fenced, Counting, Typed, Protected),
     *(Producing, Consuming, Group, Partitioner, Schedule, Once, Barrier, DoubleBarrier, Streams),
+    *(Failing, RateLimit, Steering),
 ]

@@ -7,7 +7,7 @@ import pytz
 
 from coordkit import ConfigurationError
 from coordkit.recipes.cron import Cron, Every
-from coordkit.recipes.schedule import Timetable
+from coordkit.recipes.timetable import Timetable
 
 
 def at(text):

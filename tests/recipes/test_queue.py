@@ -1,7 +1,9 @@
-"""A queue that is long, busy or as large as the tree."""
+"""A queue that is long, busy or as large as the tree, and items that fail or wait."""
 
 import contextlib
+import itertools
 import uuid
+from queue import SimpleQueue
 
 import pytest
 import trio
@@ -11,6 +13,7 @@ from coordkit.client.core.machine import ClientMachine
 from coordkit.store import writes
 from coordkit.testing.virtual import open_virtual_ensemble
 from coordkit.wire.codes import Op
+from tests.support.clients import everywhere, mostly_slow, until
 
 
 @pytest.fixture
@@ -95,3 +98,167 @@ async def test_the_room_for_claims_is_bounded_and_for_nothing_else(autojump_cloc
                 await refused.commit()
         await fill(lambda: zk.transaction().create("/n/e-", ephemeral=True, sequence=True).commit())
         assert 10 < len(await zk.get_children("/n")) < 30
+
+
+async def test_a_put_a_take_and_an_acknowledgement_are_three_writes(coord_sim, sent):
+    async with coord_sim.client() as zk:
+        queue = zk.queue("/q")
+        for _ in range(2):
+            sent.clear()
+            await queue.put(b"job")
+            async with queue.get():
+                pass
+        assert (sum(call.writes for call in sent), len(sent)) == (3, 8)
+
+
+async def fail(queue, timeout=None):
+    with pytest.raises(KeyError):
+        async with queue.get(timeout) as item:
+            raise KeyError
+    return item
+
+
+async def test_a_failing_item_waits_longer_each_time_while_others_go_on(coord_sim):
+    failures, done = [], []
+
+    async def send(item):
+        if item.value == b"bad":
+            failures.append((item.attempts, trio.current_time()))
+            raise SystemExit
+        done.append(len(failures))
+
+    async with coord_sim.client() as zk:
+        queue = zk.queue("/q")
+        await queue.put_all([b"bad", b"good", b"good"])
+        runner = queue.start(send)
+        await trio.sleep(20)
+        assert runner.running and isinstance(runner.last_error, SystemExit)
+        assert (await queue.size(), await queue.dead(), done) == (1, [], [2, 2])
+    attempts, times = zip(*failures, strict=True)
+    assert attempts == (1, 2, 3, 4, 5, 6)
+    assert [round(later - earlier) for earlier, later in itertools.pairwise(times)] == [0, 1, 2, 4, 8]
+
+
+@mostly_slow
+@everywhere
+async def test_an_item_is_delayed_set_aside_listed_and_put_back(cluster):
+    mine, theirs = cluster.zk.queue("/q", attempts=3), cluster.other.queue("/q")
+    assert await theirs.status() is None
+    await theirs.put(b"bad", 7, delay=0.2)
+    await theirs.put(b"tomorrow", delay=86400)
+    assert [(await fail(mine, 20)).attempts for _ in range(3)] == [1, 2, 3]
+    [dead] = await until(theirs.dead)
+    assert (dead.value, dead.priority, dead.attempts) == (b"bad", 7, 3)
+    with pytest.raises(coordkit.LockTimeout, match=r"^'/q': the queue is empty"):
+        await mine.get(0).acquire()
+    assert await theirs.status() == coordkit.QueueStatus(1, 0, 1, 1, 0, None)
+    cluster.proxy.drop_reply(0)
+    assert [await mine.put_back(dead), await mine.put_back(dead), await mine.discard(dead)] == [
+        True,
+        False,
+        False,
+    ]
+    async with mine.get(20) as item:
+        assert (item.value, item.priority, item.attempts) == (b"bad", 7, 1)
+        status = await mine.status()
+        assert (status.size, status.in_progress, status.dead) == (2, 1, 0) and status.oldest >= dead.since
+
+
+async def test_delayed_items_come_in_time_and_by_priority(coord_sim):
+    async with coord_sim.client() as zk, coord_sim.client() as other, trio.open_nursery() as tasks:
+        got, start = [], trio.current_time()
+
+        async def consume():
+            for _ in range(5):
+                async with zk.queue("/q").get() as item:
+                    got.append((item.value, round(trio.current_time() - start)))
+
+        tasks.start_soon(consume)
+        await other.queue("/q").put_all([b"c", b"d"], delay=25)
+        await trio.sleep(1)
+        await other.queue("/q").put(b"b", delay=2)
+        await other.queue("/q").put(b"a")
+        await other.queue("/q").put(b"e", 200, delay=24)
+        await trio.sleep(30)
+        assert got == [(b"a", 1), (b"b", 3), (b"c", 25), (b"d", 25), (b"e", 25)]
+
+
+async def test_many_delayed_items_are_not_listed_for_each_item(autojump_clock, sent):
+    async with open_virtual_ensemble(1) as ensemble, ensemble.client() as zk:
+        queue = zk.queue("/q")
+        await queue.put_all([b"later"] * 2000, delay=3600)
+        await queue.put_all([b"soon"] * 100, delay=1)
+        await trio.sleep(1.1)
+        sent.clear()
+        for _ in range(100):
+            async with queue.get(timeout=0) as item:
+                assert item.value == b"soon"
+        assert listings(sent, "later") <= 3 and len(sent) <= 8 * 100
+
+
+async def test_an_item_that_kills_its_consumers_is_set_aside(coord_sim):
+    async with coord_sim.client() as zk:
+        queue = zk.queue("/q", attempts=2)
+        await queue.put_all([b"fatal", b"next"])
+        for _ in range(2):
+            async with coord_sim.client() as victim:
+                await victim.queue("/q").get().acquire()
+                await coord_sim.expire(victim)
+        async with queue.get(timeout=1) as item:
+            assert item.value == b"next"
+        [dead] = await queue.dead()
+        assert (dead.value, dead.attempts) == (b"fatal", 2)
+        assert await queue.discard(dead) and await queue.dead() == await zk.get_ephemerals() == []
+
+
+@pytest.mark.parametrize("failures", [0, 1, 2])
+@pytest.mark.parametrize("closes", [False, True])
+async def test_an_orderly_stop_spends_no_attempt(coord_sim, failures, closes):
+    seen = []
+
+    async def never_finish(item):
+        seen.append((item.value, item.attempts))
+        await trio.sleep_forever()
+
+    async with coord_sim.client() as zk:
+        await zk.queue("/q").put(b"job")
+        for _ in range(failures):
+            await fail(zk.queue("/q"))
+        for _ in range(3):
+            async with coord_sim.client() as replica:
+                runner = replica.queue("/q", attempts=failures + 1).start(never_finish)
+                await trio.sleep(2)
+                if not closes:
+                    await runner.stop()
+        assert seen == [(b"job", failures + 1)] * 3
+
+
+async def test_a_stop_finishes_the_item_in_progress_and_takes_no_other(coord_sim):
+    async def send(item):
+        await trio.sleep(2)
+
+    async with coord_sim.client() as zk:
+        await zk.queue("/q").put_all([b"1", b"2"])
+        async with coord_sim.client() as replica:
+            replica.queue("/q").start(send)
+            await trio.sleep(1)
+        async with zk.queue("/q").get(0) as item:
+            assert (item.value, item.attempts) == (b"2", 1)
+
+
+def test_a_blocking_consumer_in_the_background(zk):
+    queue, got = zk.queue("/q", attempts=1), SimpleQueue()
+    runner = queue.start(lambda item, top: got.put((top // int(item.value), type(item))), 12)
+    queue.put_all([b"0", b"4"])
+    assert got.get(timeout=20) == (3, coordkit.sync.Item)
+    runner.stop()
+    assert isinstance(runner.last_error, ZeroDivisionError)
+    assert (queue.size(), [item.value for item in queue.dead()]) == (0, [b"0"])
+
+
+def test_bad_settings_are_named(zk):
+    with pytest.raises(coordkit.ConfigurationError, match="attempts"):
+        zk.queue("/q", attempts=0)
+    for delay in ("1", float("nan"), float("inf")):
+        with pytest.raises(coordkit.BadArgumentsError, match="delay"):
+            zk.queue("/q").put(b"", delay=delay)

@@ -7,6 +7,7 @@ under each priority that is known. Whatever that leaves unexplained is settled b
 
 import re
 from collections.abc import Iterator, Sequence
+from heapq import merge
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from coordkit.base.paths import child_of
 from coordkit.client.core.calls import Call
 from coordkit.client.session import Session
 from coordkit.errors import NoNodeError, ZookeeperError
+from coordkit.recipes.queue_later import Later
 from coordkit.recipes.queue_ticket import Ticket
 
 _ENTRY = re.compile(r"entry-[0-9]{3}-[0-9]{10}")
@@ -58,43 +60,62 @@ class QueueIndex:
         from sortedcontainers import SortedList  # late, since most programs have no queue
 
         self.entries, self.taken = child_of(path, "entries"), child_of(path, "taken")
+        self.dead, self.waiting = child_of(path, "dead"), child_of(path, "waiting")
+        self.later = Later(session, child_of(path, "later"))
         self.ran_dry = False  # whether the last look found nothing free
+        self.tickets_left = 0  # how many more claims draw one
+        self.may_delete = False  # whether it is known that a claim can be given up again
         self._session = session
         self._names: SortedList[str] = SortedList()
         self._prefixes: set[str] = set()
         self._czxid = self._creates = 0
+        question_bytes = len(session.requests.server_path(self.entries).encode()) + 100
+        self._most_questions = min(_MOST_QUESTIONS, session.requests.max_request_bytes // 2 // question_bytes)
         self._reach = 1  # how many of the first names a look asks after
 
     def path_of(self, name: str) -> str:
-        return child_of(self.entries, name)
+        return child_of(self.entries if _ENTRY.fullmatch(name) else self.later.path, name)
 
     def forget(self, name: str) -> None:
         self._names.discard(name)
+        self.later.due.discard(name)
 
     def _in_order(self) -> Iterator[str]:
-        return iter(self._names)
+        return merge(self.later.due, self._names)
 
-    async def look(self, ticket: Ticket, deadline: float) -> Look | None:
-        """The first free entry that no earlier ticket has set aside."""
-        session, requests = self._session, self._session.requests
-        lists = not self._is_worth_asking(self._reach, len(self._names))
+    def first_of_each_priority(self) -> list[str]:
+        return [name for prefix in self._prefixes for name in islice(self._names.irange(prefix), 1)]
+
+    async def look(self, ticket: Ticket, deadline: float, for_show: bool = False) -> Look | None:
+        """The first free entry that no earlier ticket has set aside. For show, delayed ones are left out."""
+        session, requests, lists = self._session, self._session.requests, False
         while True:
-            asked = [] if lists else list(islice(self._in_order(), self._reach))
+            lists = lists or not self._is_worth_asking(self._reach, len(self._names) + len(self.later.due))
+            asked = list(
+                islice(self.later.due if lists else self._in_order(), min(self._reach, self._most_questions))
+            )
             listing = [requests.get_children_and_stat(self.entries)] if lists else []
-            reads = [requests.get(self.entries), requests.get_children(self.taken), *self._questions(asked)]
-            entries, claims, *answers = await read_together(
-                session, reads, deadline, [*ticket.drawing(), *listing]
+            reads = [
+                requests.get(self.entries),
+                requests.get(self.later.path),
+                requests.get_children(self.taken),
+            ]
+            entries, later, claims, *answers = await read_together(
+                session, [*reads, *self._questions(asked)], deadline, [*ticket.drawing(), *listing]
             )
             rank = ticket.rank(claims or [])
-            if entries is None or (lists and isinstance(listing[0].error, NoNodeError)):
-                return None
             present = self._sift(asked, answers)
-            if lists:
+            if lists and not isinstance(listing[0].error, NoNodeError):
                 self._replace(*listing[0].result())
-            elif (newcomers := await self._newcomers(entries[1], deadline)) is None:
-                lists = True
-                continue
-            else:
+            if not for_show:
+                present.update(await self.later.refresh(later[1] if later else None, deadline))
+            if entries is None or (lists and listing[0].error):
+                self.ran_dry = True
+                return None
+            if not lists:
+                if (newcomers := await self._newcomers(entries[1], deadline)) is None:
+                    lists = True
+                    continue
                 present |= newcomers
             taken = {claim.partition(".")[0] for claim in claims or ()}
             known = self._in_order() if lists else takewhile(present.__contains__, self._in_order())
@@ -105,13 +126,9 @@ class QueueIndex:
                 self.ran_dry = name is None
                 return Look(name, entries[1], claims is not None) if name else None
             self._reach = 2 * self._reach + len(taken) + 8
-            lists = not self._is_worth_asking(self._reach, len(self._names))
 
     def _is_worth_asking(self, questions: int, names: int) -> bool:
-        requests = self._session.requests
-        size = questions * (len(requests.server_path(self.entries).encode()) + 100)
-        is_small = questions <= _MOST_QUESTIONS and size < requests.max_request_bytes / 2
-        return is_small and questions * _NAMES_A_QUESTION < names
+        return questions <= self._most_questions and questions * _NAMES_A_QUESTION < names
 
     def _questions(self, names: list[str]) -> list[Call[Any]]:
         """An entry has no children, so this is the cheapest way to learn that it exists."""

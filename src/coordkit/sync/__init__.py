@@ -70,8 +70,11 @@ if TYPE_CHECKING:
     from coordkit.errors import UnimplementedError as UnimplementedError
     from coordkit.errors import ZookeeperError as ZookeeperError
     from coordkit.member.status import MemberStatus as MemberStatus
-    from coordkit.recipes.schedule import Firing as Firing
-    from coordkit.recipes.schedule import ScheduledRun as ScheduledRun
+    from coordkit.recipes.queue import DeadItem as DeadItem
+    from coordkit.recipes.queue import QueueStatus as QueueStatus
+    from coordkit.recipes.schedule import ScheduleStatus as ScheduleStatus
+    from coordkit.recipes.schedule_history import ScheduledRun as ScheduledRun
+    from coordkit.recipes.schedule_leader import Firing as Firing
     from coordkit.server.config import MemberConfig as MemberConfig
     from coordkit.sync import admin as admin
     from coordkit.sync.attachment import attach as attach
@@ -87,9 +90,10 @@ if TYPE_CHECKING:
     from coordkit.sync.holds import Runner as Runner
     from coordkit.sync.holds import Share as Share
     from coordkit.sync.jobs import Once as Once
-    from coordkit.sync.jobs import Schedule as Schedule
     from coordkit.sync.member import Member as Member
     from coordkit.sync.member import open_member as open_member
+    from coordkit.sync.timed import RateLimit as RateLimit
+    from coordkit.sync.timed import Schedule as Schedule
     from coordkit.sync.wrappers import Barrier as Barrier
     from coordkit.sync.wrappers import Batch as Batch
     from coordkit.sync.wrappers import Counter as Counter

@@ -13,7 +13,7 @@ from coordkit.client.core.requests import Guard
 from coordkit.client.operations import CreateOptions
 from coordkit.client.session_view import SessionView
 from coordkit.client.subtree import Znode
-from coordkit.sync import jobs, wrappers
+from coordkit.sync import jobs, timed, wrappers
 from coordkit.sync.bridge import SyncWrapper, blocking, wrapped
 from coordkit.sync.threads import SessionOpener, SessionThreads
 
@@ -116,7 +116,8 @@ class Client(SessionView, SyncWrapper[AsyncClient]):
     queue = wrapped(AsyncClient.queue, wrappers.Queue)
     partitioner = wrapped(AsyncClient.partitioner, wrappers.Partitioner)
     once = wrapped(AsyncClient.once, jobs.Once)
-    schedule = wrapped(AsyncClient.schedule, jobs.Schedule)
+    schedule = wrapped(AsyncClient.schedule, timed.Schedule)
+    rate_limit = wrapped(AsyncClient.rate_limit, timed.RateLimit)
 
     def typed(
         self, path: str, cls: type[T], *, default: T | None = None, converter: "Converter | None" = None

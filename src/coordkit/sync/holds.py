@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
 from coordkit.base.threads import start_thread
-from coordkit.recipes import barrier, held, holdable, lease, partitioner, queue, runner
+from coordkit.recipes import barrier, held, holdable, lease, partitioner, queue_delivery, runner
 from coordkit.recipes.block import Block
 from coordkit.recipes.work import offering_hold
 from coordkit.sync import bridge
@@ -47,7 +47,7 @@ class HeldLease(Held, lease.HeldLease):
     """A lease that is held."""
 
 
-class Item(Held, queue.Item):
+class Item(Held, queue_delivery.Item):
     """A queue's item that is being worked on."""
 
 

@@ -1,4 +1,4 @@
-"""The blocking wrappers of jobs: work that is done once, schedules, and child processes."""
+"""The blocking wrappers of jobs: work that is done once, and child processes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,10 +7,10 @@ from typing import Any, Concatenate, ParamSpec, cast, overload
 import anyio
 
 from coordkit.embed.future import SharedFuture
-from coordkit.recipes import once, schedule
+from coordkit.recipes import once
 from coordkit.recipes.command import Argv, run_command
 from coordkit.recipes.work import offering_hold
-from coordkit.sync.bridge import PathWrapper, blocking, plain
+from coordkit.sync.bridge import blocking
 from coordkit.sync.callbacks import plain_function
 from coordkit.sync.holds import Blocks, Held, make_blocking
 from coordkit.sync.loops import on_a_loop
@@ -59,35 +59,6 @@ class Once(Blocks):
         """
         call = offering_hold(plain_function(function), args, kwargs)
         return self._run(self._inner.run, lambda hold: call(make_blocking(hold, self._run)))
-
-
-class Schedule(PathWrapper[schedule.Schedule]):
-    """`run(function)`, on any number of replicas, calls the function on one of them for each firing."""
-
-    history = blocking(schedule.Schedule.history)
-    cancel = plain(schedule.Schedule.cancel)
-
-    @overload
-    def run(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None: ...
-
-    @overload
-    def run(
-        self, function: Callable[Concatenate[schedule.Firing, P], object], *args: P.args, **kwargs: P.kwargs
-    ) -> None: ...
-
-    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        """Take part until `cancel()`. A function that needs one more argument gets the `Firing` first.
-
-        An exception from the function is logged and recorded, and the schedule goes on. A run that is
-        interrupted, as by the death of its replica, is started again.
-        """
-        call = offering_hold(plain_function(function), args, kwargs, schedule.Firing)
-
-        def fire(firing: schedule.Firing) -> object:
-            make_blocking(firing._held, self._run)
-            return call(firing)
-
-        self._run(self._inner.run, fire)
 
 
 def wait_for_command(held: Held, argv: Argv, kill_after: float | None) -> int | None:

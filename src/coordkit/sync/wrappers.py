@@ -18,11 +18,15 @@ from coordkit.recipes import (
     lock,
     partitioner,
     queue,
+    queue_delivery,
     semaphore,
     typed,
 )
 from coordkit.recipes.command import Argv, check_command
+from coordkit.recipes.work import offering_hold
+from coordkit.sync import holds
 from coordkit.sync.bridge import PathWrapper, Runner, blocking, plain, wrapped
+from coordkit.sync.callbacks import plain_function
 from coordkit.sync.holds import Held, HeldLease, Holdable, Item, Round, Share, make_blocking
 from coordkit.sync.jobs import wait_for_command
 
@@ -256,7 +260,7 @@ class Counter(PathWrapper[counter.Counter]):
 class Delivery(Holdable[Item]):
     """A consumer's hold on one item of a queue."""
 
-    consume = blocking(queue.Delivery.consume)
+    consume = blocking(queue_delivery.Delivery.consume)
 
 
 class Queue(PathWrapper[queue.Queue]):
@@ -265,7 +269,19 @@ class Queue(PathWrapper[queue.Queue]):
     put = blocking(queue.Queue.put)
     put_all = blocking(queue.Queue.put_all)
     size = blocking(queue.Queue.size)
+    status = blocking(queue.Queue.status)
+    dead = blocking(queue.Queue.dead)
+    put_back = blocking(queue.Queue.put_back)
+    discard = blocking(queue.Queue.discard)
     get = wrapped(queue.Queue.get, Delivery)
+
+    def start(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> holds.Runner:
+        """Call `function(item)` for one item after another, in a thread, while the client is open.
+
+        An item is acknowledged if the function returns. An exception is logged, and fails the item.
+        """
+        call = offering_hold(plain_function(function), args, kwargs, Item)
+        return holds.start(self, self._inner.start, lambda item: call(make_blocking(item, self._run)))
 
 
 class Partitioner(PathWrapper[partitioner.Partitioner]):
