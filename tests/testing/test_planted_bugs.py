@@ -11,11 +11,13 @@ import pytest
 from coordkit.disk import storage
 from coordkit.disk.log import LogWriter
 from coordkit.disk.snapshot import SnapshotWriter
+from coordkit.member.audit import Audit
 from coordkit.member.clients import Clients
 from coordkit.member.connection import Connection
 from coordkit.member.core import MemberCore, _Restorer
 from coordkit.member.expiry import Expiry
 from coordkit.member.peer_links import PeerLink
+from coordkit.store import commands
 from coordkit.store.machine import Machine
 from coordkit.store.state import Database
 from coordkit.testing.linearizability import Violation
@@ -27,11 +29,12 @@ from coordkit.zab.broadcast import Broadcast
 from coordkit.zab.discovery import Discovery
 from coordkit.zab.election import FastLeaderElection
 from coordkit.zab.follower import Follower
-from coordkit.zab.founding import Founding
+from coordkit.zab.founding import Founding, may_found
 from coordkit.zab.history import History
 from coordkit.zab.leader import Leader
 from coordkit.zab.membership import EnsembleMembership
 from coordkit.zab.mesh import Mesh
+from coordkit.zab.seats import seats_at_opening, seats_for_change
 from coordkit.zab.witnesses import Witnesses
 from tests.member import test_ensemble_limits as limits
 from tests.member import test_guards as guards
@@ -56,8 +59,8 @@ NO_EXTRAS = {
 class Seeds:
     """Runs with only these faults, of which one must fail one of these checks."""
 
-    def __init__(self, checks, *faults, **fields):
-        self.checks = checks
+    def __init__(self, checks, *faults, ephemerals_per_step=commands.EPHEMERALS_PER_STEP, **fields):
+        self.checks, self.ephemerals_per_step = checks, ephemerals_per_step
         self.plan = {**SMALL_PLAN, **NO_EXTRAS, "faults": faults or (Fault.RESET,), **fields}
 
     def catch(self, seed):
@@ -357,12 +360,81 @@ BUGS = {
             "elif self.phase is LeaderPhase.GATHERING and member",
         ),
     ),
+    "an election ignores seats": (
+        Seeds(LOST | {"seats"}, Fault.REUSED_ID, Fault.CRASH, fault_gap=0.7),
+        Edit(quorums.remembers, " and holds_seat", ""),
+    ),
+    "a new leader seats whoever follows it": (
+        Seeds({"seats"}, Fault.WIPE, Fault.BLACKOUT),
+        Edit(seats_at_opening, "if not membership.is_quorum(seated):", "if True:"),
+        Edit(seats_at_opening, " if remembers(membership, v)", ""),
+    ),
+    "a reconfig forgets the old seats": (
+        Seeds({"seats"}, Fault.RECONFIG, spares=1),
+        Edit(seats_for_change, "old.directories | new", "new"),
+    ),
+    "a leader without its seat counts itself": (
+        Seeds({"durability"}, Fault.WIPE, Fault.RESET, disk_latency=0.1, fault_gap=0.3, ambush_chance=0.3),
+        Edit(Broadcast.advance_commit, " if self._peer.is_seated else {}", ""),
+    ),
+    "a follower without its seat commits on its own fsync": (
+        Seeds({"durability"}, Fault.REUSED_ID, disk_latency=0.1),
+        Edit(Leader._settle, "partners = seated if", "partners = self._reached(SyncPhase.SYNCED) if"),
+    ),
+    "a leader is a witness before its fsync": (
+        Seeds({"durability"}, voters=5, disk_latency=0.1),
+        Edit(
+            Broadcast.propose,
+            "history.once_durable(partial(self._tell_logged, asker, zxid))",
+            "self._tell_logged(asker, zxid)",
+        ),
+    ),
+    "every epoch has the same token": (
+        Seeds({"forks"}, ends_with_fork=True, storm=1, log_cache_bytes=1 << 20),
+        Edit(Leader._propose_membership, "self.peer.incarnation", "1"),
+    ),
+    "a founder ignores rivals": (
+        Seeds(LOST | {"one leader per epoch"}, spares=2, spares_know=1, storm=3, disk_latency=0.3),
+        Edit(may_found, " and rivals.isdisjoint(others)", ""),
+    ),
+    "a roster leaves out those who only call": (
+        discovery.test_replicas_that_are_only_called_by_others_found_no_second_ensemble,
+        Edit(Discovery._complete_roster, "callers <= roster.keys() and ", ""),
+    ),
+    "a member with a log takes a new roster": (
+        Seeds({"seats"}, discover=True, calm_founding=False, disk_latency=0.4, fault_gap=0.7, storm=8),
+        Edit(Discovery._consider_founding, "agreed := agreed and not history.last_zxid", "agreed := agreed"),
+    ),
+    "the autopilot changes the voters in one step": (
+        Seeds(LOST, Fault.REPLACEMENT, discover=True, calm_founding=True, disk_latency=0.1),
+        Edit(
+            Leader._tend_membership,
+            "if EnsembleMembership(servers).voters != membership.voters:",
+            "if False:",
+        ),
+    ),
+    "one follower that differs outvotes its leader": (
+        Seeds({"only the damaged stop"}, ends_with_wrong_tree=True, drift=0, storm=1),
+        Edit(Audit._judge, "if membership.is_quorum(others):", "if others:"),
+    ),
+    "a snapshot forgets the sessions that are ending": (
+        Seeds(
+            {"progress", "equal trees", "model"},
+            Fault.CRASH,
+            snapshot_count=3,
+            request_gap=0.1,
+            tick_seconds=0.01,
+            ephemerals_per_step=1,
+        ),
+        Edit(Machine.install, " if session.attached_at == ENDING}", " if False}"),
+    ),
 }
 
 
 @pytest.mark.parametrize("bug", [bug for bug, (catcher, *_) in BUGS.items() if isinstance(catcher, Seeds)])
 def test_aimed_seeds_catch(bug, monkeypatch):
     aimed, *edits = BUGS[bug]
+    monkeypatch.setattr(commands, "EPHEMERALS_PER_STEP", aimed.ephemerals_per_step)
     with monkeypatch.context() as patch:
         plant(patch, *edits)
         caught = next(filter(aimed.catch, range(200)), None)

@@ -24,6 +24,7 @@ MUST_BE_REACHED = {
     *("write acknowledged", "write with unknown outcome", "lock held", "watch fired", "session ended"),
     *("progress with members down", "session kept by pings", "container removed", "TTL node removed"),
     *("large write on slow links", "fork ended by a stop"),
+    *("vacant seat", "crash during founding", "rollout"),
     *("damage noticed", "files set aside", "wrong tree mended", "recovery from a survivor", "fresh start"),
 }
 

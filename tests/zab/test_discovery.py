@@ -103,6 +103,18 @@ def test_groups_that_were_told_of_each_other_only_before_one_had_started_give_on
     assert len(fleet.membership.servers) == 6
 
 
+def test_replicas_that_are_only_called_by_others_found_no_second_ensemble():
+    fleet = Fleet(6)
+    fleet.cluster.start()
+    fleet.run(1)
+    fleet.told = {place: [1, 2, 3] if place <= 3 else [4, 5, 6] for place in fleet.listed}
+    fleet.cluster.partition([1, 2, 3], [4, 5, 6], one_way=True)
+    fleet.run(6 * FOUNDING_WAIT)
+    assert fleet.cluster.serving() == [4, 5, 6]
+    fleet.cluster.heal()
+    fleet.settle()
+
+
 def test_two_ensembles_under_one_name_keep_saying_so_until_one_is_stopped():
     fleet = Fleet(6)
     # Without the checker, which would stop the run at the second leader.

@@ -196,6 +196,7 @@ class InvariantChecker:
             self._log[previous] = zxid, payload
             self.ledger.commit(zxid, new, member.history.membership)
             if new:
+                self.reached["vacant seat"] += VACANT in new.directories.values()
                 self.deciding_sets = _voter_sets(new)
             if self.model and not new:
                 self.model.apply(previous, payload)
@@ -261,6 +262,10 @@ class InvariantChecker:
         self._phases[process.id] = phase
         assert isinstance(member, _WatchedMember)
         self.check_state(member)  # it may have come from a snapshot
+        if member.history.last_zxid and not membership.ensemble_id:
+            raise Violation(
+                "seats", f"member {member.settings.id} goes by a membership that is not its log's"
+            )
         if membership is not member.history.committed_membership:
             self.deciding_sets |= _voter_sets(membership)
         if isinstance(role, Leader) and role.established:
@@ -287,5 +292,7 @@ class InvariantChecker:
     def _count_crash(self, role: Role, membership: EnsembleMembership) -> None:
         if isinstance(role, Follower) and role.synced_by and not role.serving:
             self.reached[f"crash during {role.synced_by}"] += 1
+        if not self.committed and role.history.accepted_epoch:
+            self.reached["crash during founding"] += 1
         if membership.is_joint:
             self.reached["crash during reconfig"] += 1

@@ -32,13 +32,14 @@ class Losses:
 
     def _founding_is_barred(self, process: Process, empty: set[int]) -> bool:
         """Members that find only empty ones found a new ensemble, unless they are set to `join`."""
-        plan, processes = self._plan, self._cluster.processes
-        known = set(plan.members) - self._unlisted if plan.discover else range(1, plan.voters + 1)
-        if self._checker.ids(known) - empty:
-            return True
-        running = [other.member for other in processes.values() if other.member and other is not process]
-        settings = [one.settings for one in running] + [one.settings for one in processes.values()]
-        return not plan.discover and all(one.join for one in settings if one.id in known)
+        processes = self._cluster.processes.values()
+        if self._plan.discover:
+            return bool(self._checker.ids(set(self._plan.members) - self._unlisted) - empty)
+        running = [other.member.settings for other in processes if other.member and other is not process]
+        return all(
+            settings.join or EnsembleMembership(settings.servers).voters - empty
+            for settings in running + [other.settings for other in processes]
+        )
 
     def owes_progress(self) -> bool:
         """Whether each membership that a leader may need has a majority of voters that kept their data."""

@@ -75,8 +75,6 @@ class Nemesis:
         checker.on_down = self._restart_later
         for process in cluster.processes.values():
             self._scheduler.call_later(self._ticks(self._rng.choice((0, 0, 1))), self._start, process)
-        # Faults put off a founding by `discover` for long, and would seldom meet an ensemble that runs.
-        self._spares_founding = plan.discover and self._rng.random() < 0.7
         self._scheduler.call_later(self._ticks(plan.fault_gap), self._rage)
 
     def calm(self) -> None:
@@ -138,7 +136,7 @@ class Nemesis:
             self._scheduler.call_later(delay, self._strike, self._leader_or(process.id, 0.2))
 
     def _strike(self, member: int) -> None:
-        if self._spares_founding and not self._checker.committed:
+        if self._plan.calm_founding and not self._checker.committed:
             return
         if self._raging and member in self._plan.members:
             fault = self._rng.choice(self._plan.faults)

@@ -58,6 +58,10 @@ class Fault(enum.Enum):
 
 _ONLY_WITH_DISCOVER = (Fault.LYING_DNS, Fault.NEW_ADDRESS, Fault.REPLACEMENT, Fault.SCALING)
 _ONLY_WITH_PEERS = (Fault.REUSED_ID, Fault.RECONFIG)  # these need ids that are given
+_AIMED_AT_SEATS = (
+    *(Fault.WIPE, Fault.REUSED_ID, Fault.CLONE, Fault.FLIP_ON_DISK),
+    *(Fault.CRASH, Fault.ISOLATION, Fault.RECONFIG),
+)
 _USUAL_FAULTS = [fault for fault in Fault if fault not in _ONLY_WITH_DISCOVER]
 
 
@@ -65,7 +69,9 @@ _USUAL_FAULTS = [fault for fault in Fault if fault not in _ONLY_WITH_DISCOVER]
 class Plan:
     voters: int
     observers: int
-    spares: int  # started to join, and in no membership until a reconfig adds them
+    spares: int  # not in the others' `peers`; a reconfig may add them
+    spares_know: int  # how many of the others are in their `peers`, with which they may found; 0: they join
+    calm_founding: bool  # no faults until the first commit
     discover: bool  # the members find each other, and the spares join by themselves
     replace_after: float
     ends_with_rollout: bool
@@ -100,7 +106,9 @@ class Plan:
         """`fixed` are fields that are not left to chance."""
         # A run with a few kinds of fault meets each often enough for them to combine.
         faults = tuple(rng.sample(_USUAL_FAULTS, rng.choice((3, 4, 6, 9, len(_USUAL_FAULTS)))))
-        discover = fixed.get("discover", not fixed and rng.random() < 0.1)
+        if rng.random() < 0.2:
+            faults = tuple(rng.sample(_AIMED_AT_SEATS, 4))
+        discover = fixed.get("discover", not fixed and rng.random() < 0.12)
         if discover:
             faults = (*(fault for fault in faults if fault not in _ONLY_WITH_PEERS), *_ONLY_WITH_DISCOVER)
         faults = fixed.get("faults", faults)
@@ -108,6 +116,9 @@ class Plan:
             voters=rng.choices(range(1, 8), (2, 2, 24, 3, 6, 1, 1))[0],
             observers=rng.choice((0, 0, 0, 0, 0, 1, 1, 2)),
             spares=rng.choice((0, 1, 1, 2)) if Fault.RECONFIG in faults else 0,
+            spares_know=0,
+            # Faults put off a founding by `discover` for long, and would seldom meet an ensemble that runs.
+            calm_founding=discover and rng.random() < 0.7,
             discover=discover,
             replace_after=rng.choice((2, 5, 30)),
             ends_with_rollout=discover and rng.random() < 0.2,
@@ -165,10 +176,14 @@ class Plan:
 
     def settings(self, member: int) -> Settings:
         founders = range(1, self.voters + self.observers + 1)
+        servers = {m: server_for(m, observer=m > self.voters) for m in (*founders, member)}
+        if member not in founders and self.spares_know:
+            known = [*range(1, self.voters + 1)[-self.spares_know :], *self.members[len(founders) :]]
+            servers = {m: server_for(m) for m in known}
         settings = Settings(
             id=member,
-            servers={m: server_for(m, observer=m > self.voters) for m in (*founders, member)},
-            join=member not in founders,
+            servers=servers,
+            join=member not in founders and not self.spares_know,
             tick=self.tick_seconds,
             sync_limit=self.sync_limit,
             init_limit=self.init_limit,
