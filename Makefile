@@ -15,7 +15,7 @@ SUBSET := -m 'not slow and not java' tests/test_surface.py \
 	tests/server/test_member_config.py tests/server/test_zoo_cfg.py tests/server/test_security.py
 SUBSET_TOOLS := pytest-timeout pytest-xdist pytest-asyncio hypothesis kazoo pydantic trustme
 
-.PHONY: install-kerberos install-uwsgi demo test test-slow test-windows chaos test-lowest test-newest lint docs bench
+.PHONY: install-kerberos install-uwsgi demo test test-slow test-model test-windows chaos test-lowest test-newest lint docs bench
 
 $(READY): pyproject.toml
 	$(LIMIT) 120 $(PYTHON) -m venv .venv
@@ -38,7 +38,10 @@ test: $(READY)
 	$(LIMIT) 400 $(BIN)/pytest -q -n 4 -m 'not slow'
 
 test-slow: $(READY)
-	$(LIMIT) 900 $(BIN)/pytest -q -n 4 -m slow
+	$(LIMIT) 900 $(BIN)/pytest -q -n 4 -m 'slow and not model'
+
+test-model: $(READY)
+	$(LIMIT) 300 $(BIN)/pytest -q -n 2 -m model tests/model
 
 # Under Wine, which is too slow for .ci/run. Any one test may take minutes there.
 test-windows: $(READY)

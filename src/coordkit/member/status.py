@@ -8,7 +8,7 @@ from coordkit.zab.follower import Follower
 from coordkit.zab.leader import Leader
 from coordkit.zab.learner import SyncPhase
 from coordkit.zab.messages import NOBODY
-from coordkit.zab.quorums import is_first_election, remembers
+from coordkit.zab.quorums import has_moved, is_first_election, remembers
 
 if TYPE_CHECKING:
     from coordkit.member.core import MemberCore
@@ -140,6 +140,11 @@ def _obstacle(member: "MemberCore") -> str:
         return f"a new ensemble waits to hear that every voter is empty, and has no answer from {names}"
     if is_new and peer.now < peer.founding.listens_until:
         return "it is empty, and listens for an existing ensemble before it founds one"
+    if isinstance(peer.role, Follower) and has_moved(membership, peer.id, peer.directory_id):
+        return (
+            f"its data directory has moved or is a copy, and takes the place of voter {peer.id} once nothing "
+            f"answers at {servers[peer.id].address}; to add a member, start it with an empty directory"
+        )
     if isinstance(peer.role, Follower) and not peer.is_seated and peer.id in servers:
         return (
             f"its data directory {peer.directory_id:x} is not that of voter {peer.id}; it takes that voter's "
