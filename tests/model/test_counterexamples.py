@@ -13,7 +13,7 @@ from coordkit.zab.peer import Peer
 from tests.model.spin import RULES, SEARCHES, search
 from tests.support.planting import Edit, plant
 from tests.zab import test_copies as copies
-from tests.zab import test_election, test_founding, test_seats
+from tests.zab import test_election, test_founding
 from tests.zab import test_lost_disks as losses
 
 twins_apart = partial(copies.test_rule_41_twins_that_never_meet_give_one_leader, member=2)
@@ -77,7 +77,7 @@ COUNTEREXAMPLES = {
     ),
     "VACANCY": (
         "three",
-        test_seats.test_rule_33_a_seat_changes_hands_only_with_a_majority_of_the_others,
+        copies.test_rule_33_a_twin_gets_no_seat_that_a_majority_has_not_vacated,
         Edit(seats.next_seats, "seats[voter] = VACANT", "seats[voter] = claims[voter]"),
     ),
     "KEEPING_SEATS_AT_OPENING": (

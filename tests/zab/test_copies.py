@@ -7,9 +7,10 @@ from coordkit.base.address import Address
 from coordkit.sim.cluster import server_for
 from coordkit.testing.simulator.identities import add_twin
 from coordkit.testing.simulator.replicas import address_of
+from coordkit.testing.simulator.scenario import Scenario
 from coordkit.zab.membership import EnsembleMembership
 from coordkit.zab.places import own_directory_id, same_directory
-from tests.support.scenarios import create, has, history, reconfig, role, running, said
+from tests.support.scenarios import create, cut_links, has, history, reconfig, role, running, said
 from tests.zab.test_discovery import started
 
 TWIN_OF_2 = 102
@@ -30,7 +31,7 @@ def part(scenario, twin, companion):
     assert cluster.serving() == others
     create(scenario, others[0], "/acknowledged")
     cluster.heal()
-    scenario.until(lambda: cluster.serving() == [1, 2, 3])
+    scenario.until(lambda: {1, 2, 3} <= {*cluster.serving()})
     assert has(scenario, companion, "/acknowledged")
 
 
@@ -86,14 +87,32 @@ def test_rule_33_a_change_of_membership_does_not_open_a_seat_to_a_twin():
 
 def test_rule_33_a_new_leader_does_not_give_a_twin_the_seat():
     scenario = running()
-    cluster, twin = scenario.cluster, twin_of(scenario, 2)
+    cluster, twin = scenario.cluster, twin_of(scenario, 2, cloned=False)
     cluster.crash(2)
     cluster.crash(3)
-    cluster.processes[twin].settings = attrs.evolve(cluster.processes[twin].settings, join=True)
     cluster.network.latency = lambda sender: 0.05 if sender.node == 1 else 0.001
     cluster.start(3, twin)
     scenario.until(lambda: role(scenario, 3).established)
     part(scenario, twin, 3)
+
+
+def test_rule_33_a_twin_gets_no_seat_that_a_majority_has_not_vacated():
+    scenario = running()
+    cluster, seats = scenario.cluster, history(scenario, 3).membership.directories
+    cluster.crash(2)
+    cluster.start(twin_of(scenario, 2))
+    scenario.until(lambda: history(scenario, 3).membership.directories != seats)
+    cut_links(scenario, 1)
+    part(scenario, TWIN_OF_2, 3)
+
+
+def test_rule_41_a_member_that_knows_no_seats_does_not_elect_a_copy():
+    scenario = Scenario(3)
+    scenario.cluster.start()
+    scenario.until(lambda: history(scenario, 1).current_epoch)
+    scenario.cluster.crash(1)
+    create(scenario, 3, "/x")
+    part(scenario, twin_of(scenario, 2), 1)
 
 
 def move(scenario, member, *, told):
@@ -128,9 +147,29 @@ def test_rule_41_voters_that_peers_lists_at_their_new_addresses_elect(moved, up)
     assert has(scenario, 1, "/x")
 
 
-def test_rule_41_a_moved_voter_that_is_needed_waits_until_peers_lists_it():
+@pytest.mark.parametrize("member", [1, 2])
+def test_rule_41_a_moved_voter_counts_if_its_old_address_refuses_calls(member):
     scenario = running()
     scenario.cluster.crash(3)
+    move(scenario, member, told=[member])
+    scenario.start(member)
+    create(scenario, member, "/x")
+
+
+def test_rule_41_a_known_copy_does_not_count_when_its_original_stops():
+    scenario = running()
+    scenario.cluster.start(twin_of(scenario, 2))
+    scenario.run(1)
+    scenario.cluster.crash(3)
+    scenario.cluster.crash(2)
+    scenario.run(30)
+    assert scenario.cluster.serving() == []
+
+
+def test_rule_41_a_moved_voter_whose_old_address_is_silent_waits_until_peers_lists_it():
+    scenario = running()
+    scenario.cluster.crash(3)
+    scenario.cluster.network.powered_off.add(str(server_for(2).address))
     move(scenario, 2, told=[2])
     scenario.cluster.start(2)
     scenario.run(20)

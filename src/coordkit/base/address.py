@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from coordkit.errors import ConfigurationError
 
 HOST_PATTERN = r"(?:\[[0-9A-Za-z:.%]+\]|[\w.-]{1,253})"
+REFUSED = "connection refused"  # why a link closed, if its address is up and nothing listens there
 _ADDRESS = re.compile(rf"({HOST_PATTERN})(?::([0-9]{{1,5}}))?")
 
 

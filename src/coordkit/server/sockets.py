@@ -11,7 +11,7 @@ from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any, Protocol
 
-from coordkit.base.address import Address
+from coordkit.base.address import REFUSED, Address
 from coordkit.base.clock import monotonic
 from coordkit.base.resolver import socket_address
 from coordkit.base.tls import TlsLayer
@@ -58,6 +58,7 @@ class MemberSocket:
         self._on_tls = on_tls  # told when the handshake ends, or TLS fails
         self._socket: socket.socket | None = None
         self._targets: list[tuple[int, Any]] = []
+        self._dial_errors: set[int] = set()
         self._connected = self._closing = self._input_ended = False
         self._reading = True
         self._mask = 0
@@ -87,13 +88,15 @@ class MemberSocket:
         while self._targets and self._id in self._registry:
             family, target = self._targets.pop(0)
             self._drop_socket()
+            error = 0
             with contextlib.suppress(OSError):
                 self._socket = socket.socket(family)
                 self._socket.setblocking(False)
-                if self._socket.connect_ex(target) in _WOULD_BLOCK:
+                if (error := self._socket.connect_ex(target)) in _WOULD_BLOCK:
                     self._watch()
                     return
-        self._fail("it cannot be reached")
+            self._dial_errors.add(error)
+        self._fail(REFUSED if self._dial_errors == {errno.ECONNREFUSED} else "it cannot be reached")
 
     def _watch(self) -> None:
         if self._socket is None:
@@ -116,7 +119,8 @@ class MemberSocket:
             return
         try:
             if not self._connected:
-                if connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    self._dial_errors.add(code)
                     self.connect(self._targets)
                     return
                 self.adopt(connection)

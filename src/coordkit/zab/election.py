@@ -69,8 +69,11 @@ class FastLeaderElection(Role):
         return any(status.can_lead for status in looking.values()) and self._can_decide(looking)
 
     def _can_decide(self, statuses: dict[int, Status]) -> bool:
-        voices = [self.peer.voice(member, s.directory_id, s.current_epoch) for member, s in statuses.items()]
-        return can_decide(self.history.membership, self.history.last_zxid, voices)
+        peer, history = self.peer, self.history
+        others = {member: status for member, status in statuses.items() if member != peer.id}
+        voices = [peer.voice(member, s.directory_id, s.current_epoch) for member, s in others.items()]
+        own = peer.own_voice(history.current_epoch, [status.last_zxid for status in others.values()])
+        return can_decide(history.membership, history.last_zxid, [*voices, own])
 
     def flush(self) -> None:
         peer = self.peer

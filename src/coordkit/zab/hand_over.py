@@ -23,7 +23,7 @@ class Succession:
             if learner.sync_phase is SyncPhase.UP_TO_DATE
             and learner.id in membership.servers
             and not membership.servers[learner.id].observer
-            and membership.seats(learner.id, learner.directory_id)
+            and learner.counts(membership)
             and (learner.id not in statuses or statuses[learner.id].can_lead)
         ]
 

@@ -33,6 +33,7 @@ class History:
         self.applied_bytes = self.applied_writes = 0  # since the last snapshot began
         self.committed_membership = initial
         self.membership = initial  # the latest in the log, which is the one in force
+        self._committed_membership_zxid = 0  # or that of the snapshot which has it
         self._pending_memberships: dict[int, EnsembleMembership] = {}  # uncommitted, by zxid
         self._entries: list[Entry] = []
         self._zxids: list[int] = []  # of `_entries`, for bisection
@@ -66,6 +67,11 @@ class History:
     @property
     def membership_settled(self) -> bool:
         return not self._pending_memberships and not self.membership.is_joint
+
+    @property
+    def membership_zxid(self) -> int:
+        """A log that reaches this far has the membership in force."""
+        return max(self._pending_memberships, default=self._committed_membership_zxid)
 
     # The disk
 
@@ -125,7 +131,7 @@ class History:
 
     def reset(self, zxid: int, membership: EnsembleMembership) -> None:
         """Start again from a snapshot."""
-        self.first_zxid = self.last_zxid = self.committed = zxid
+        self.first_zxid = self.last_zxid = self.committed = self._committed_membership_zxid = zxid
         self.membership = self.committed_membership = membership
         self._pending_memberships.clear()
         self._entries, self._zxids = [], []
@@ -139,6 +145,7 @@ class History:
             self.applied_bytes += len(entry.payload)
             if entry.is_membership:
                 self.committed_membership = self._pending_memberships.pop(entry.zxid)
+                self._committed_membership_zxid = entry.zxid
                 self._application.apply_membership(entry.zxid, self.committed_membership)
             else:
                 self.applied_writes += entry.zxid - entry.previous

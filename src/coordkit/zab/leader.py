@@ -181,6 +181,8 @@ class Leader(Role):
         for voter in (*self.absent_voters, *overdue):
             if contact := peer.mesh.contacts.get(voter):
                 peer.mesh.poll(contact)
+        if not self.established:
+            peer.mesh.poll_all()  # a founder must not wait on the last status of one that has lost power
         self._succession.give_up_if_late()
         self._unsettled = True
         limit = timing.sync_timeout if self.phase is LeaderPhase.GATHERING else timing.init_timeout
@@ -198,8 +200,8 @@ class Leader(Role):
     def _can_decide(self, learners: Collection[Learner]) -> bool:
         # Rule 1: one that had accepted this epoch before may have accepted it from a rival.
         repeats_count = self.phase is not LeaderPhase.DISCOVERY
-        voices = [
-            self._voice(learner)
+        counted = [
+            learner
             for learner in learners
             if learner.admit_at == 0
             and learner.answers
@@ -210,13 +212,13 @@ class Leader(Role):
             backers = {learner.id for learner in learners if not self._is_behind(learner.join)}
             if self.history.membership.servers.keys() - backers - {self.peer.id}:
                 return False
-        return can_decide(self.history.membership, self.history.last_zxid, [*voices, self._own_voice()])
+        return can_decide(self.history.membership, self.history.last_zxid, self._voices(counted))
 
-    def _voice(self, learner: Learner) -> Voice:
-        return self.peer.voice(learner.id, learner.directory_id, learner.join.current_epoch)
-
-    def _own_voice(self) -> Voice:
-        return self.peer.voice(self.peer.id, self.peer.directory_id, self._epoch_at_start)
+    def _voices(self, learners: Collection[Learner]) -> list[Voice]:
+        """Theirs as they joined, and this member's as it was elected."""
+        peer = self.peer
+        own = peer.own_voice(self._epoch_at_start, [learner.join.last_zxid for learner in learners])
+        return [*(peer.voice(one.id, one.directory_id, one.join.current_epoch) for one in learners), own]
 
     def _enter(self, phase: LeaderPhase, current_epoch: int) -> None:
         self.phase, self._progress_at, self._own_step_durable = phase, self.peer.now, False
@@ -257,9 +259,8 @@ class Leader(Role):
             self.phase, self.established = LeaderPhase.BROADCAST, True
             history.commit(history.last_zxid)
             ensemble_id = history.membership.ensemble_id or peer.incarnation
-            voices = [*map(self._voice, self._answering()), self._own_voice()]
             heard = {member: status.directory_id for member, status in peer.mesh.statuses().items()}
-            seats = seats_at_opening(history.membership, voices, heard)
+            seats = seats_at_opening(history.membership, self._voices(self._answering()), heard)
             opening = EnsembleMembership(history.membership.servers, ensemble_id, directories=seats)
             self._propose_membership(opening, self._opening_zxid)
             peer.mesh.publish()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from coordkit.base.address import Address
+from coordkit.base.address import REFUSED, Address
 from coordkit.errors import ConfigurationError, ProtocolError
 from coordkit.zab.membership import MAX_MEMBER_ID
 from coordkit.zab.messages import (
@@ -17,6 +17,7 @@ from coordkit.zab.messages import (
     Poll,
     Status,
 )
+from coordkit.zab.quorums import has_moved
 
 if TYPE_CHECKING:
     from coordkit.zab.peer import Peer
@@ -41,6 +42,8 @@ class Contact:
     asked_at: float | None = None  # of the oldest unanswered Hello or Poll
     retry_at: float = 0.0
     backoff: float = 0.0
+    vacated: set[Address] = attrs.Factory(set)  # where the last call was refused, since nothing listens
+    has_twin: bool = False  # it has answered from its seat while a copy of it was calling
 
 
 @attrs.define
@@ -129,11 +132,11 @@ class Mesh:
             visitor.named_as_duplicate = True
             peer.application.report(
                 f"duplicate id: two processes run as member {contact.id}. One answers at "
-                f"{contact.addresses[0]} with data directory {status.directory_id:x}, and one calls from "
+                f"{contact.dialled_address} with data directory {status.directory_id:x}, and one calls from "
                 f"{visitor.source} with data directory {visitor.directory_id:x}",
                 warning=True,
             )
-        if visitor.address in contact.addresses[1:] and contact.link is not None and not status.established:
+        if visitor.address != contact.dialled_address and contact.link is not None and not status.established:
             # Listen to the one in the voter's seat. If that leads nowhere, our idea of the seat may be old.
             seats = peer.history.membership.seats
             misled = seats(contact.id, visitor.directory_id) and not seats(contact.id, status.directory_id)
@@ -190,6 +193,11 @@ class Mesh:
         leader_address = _parse_address(status.leader_address) if status.leader_address else None
         contact.status, contact.gone, contact.asked_at = status, False, None
         self._peer.founding.heard(contact.id, founded=status.founded)
+        contact.vacated -= {contact.dialled_address}
+        membership = self._peer.history.membership
+        if membership.seats(contact.id, status.directory_id):
+            callers = [v.directory_id for v in self.visitors.values() if v.id == contact.id]
+            contact.has_twin |= any(has_moved(membership, contact.id, caller) for caller in callers)
         leader = self.contacts.get(status.vote)
         if leader_address and (leader is None or leader_address not in leader.addresses):
             self._hints = {status.vote: leader_address}
@@ -242,12 +250,16 @@ class Mesh:
         self.retarget()
         contact = self.contacts[hello.sender]
         contact.gone, contact.backoff, contact.retry_at = False, 0.0, peer.now
+        contact.vacated.discard(address)
         self.poll(contact)
 
-    def forget(self, link: int) -> None:
+    def forget(self, link: int, reason: str) -> None:
         peer = self._peer
         self.visitors.pop(link, None)
         if contact := self.dialled.pop(link, None):
+            contact.vacated -= {contact.dialled_address}
+            if contact.status is None and contact.dialled_address and reason == REFUSED:
+                contact.vacated.add(contact.dialled_address)
             if contact.status is None:
                 contact.addresses.append(contact.addresses.pop(0))
             elif peer.now - contact.dialled_at > peer.timing.heartbeat:

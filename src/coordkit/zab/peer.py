@@ -129,7 +129,7 @@ class Peer:
         self.dirty = True
         if self.discovery:
             self.discovery.probes.pop(link, None)
-        self.mesh.forget(link)
+        self.mesh.forget(link, reason)
         self.role.link_closed(link, reason)
 
     def disk_done(self, count: int) -> None:
@@ -216,6 +216,13 @@ class Peer:
     def voice(self, member: int, directory_id: int, current_epoch: int) -> Voice:
         return Voice(member, directory_id, current_epoch, not self.may_be_a_copy(member, directory_id))
 
+    def own_voice(self, current_epoch: int, backers_zxids: Collection[int]) -> Voice:
+        """A copy's own `peers` vouch for it. So it also takes a backer that knows where the seat was."""
+        voice, history = self.voice(self.id, self.directory_id, current_epoch), self.history
+        if self.discovery or history.membership.voters == {self.id}:
+            return voice
+        return voice._replace(vouched_for=max(backers_zxids, default=0) >= history.membership_zxid)
+
     def may_be_a_copy(self, member: int, directory_id: int) -> bool:
         """Whether it has a voter's directory at a new address, while that voter may still be at the old."""
         membership = self.history.membership
@@ -225,7 +232,10 @@ class Peer:
         new = self.own_server.address if member == self.id else self.mesh.contacts[member].dialled_address
         if self.discovery:
             return new != old and self.discovery.may_be_at(old, membership.directories[member])
-        return new != (self._seeds[member].address if member in self._seeds else old)
+        if new == (self._seeds[member].address if member in self._seeds else old):
+            return False
+        contact = self.mesh.contacts[member]
+        return contact.has_twin or old not in contact.vacated
 
     def directories_at(self, member: int, address: Address) -> set[int]:
         """Of the process that answers there as this member, or else of those that say they are there."""
