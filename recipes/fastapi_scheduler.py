@@ -6,7 +6,6 @@ For several machines, attach to `coordkit.MemberConfig.from_env()` in place of t
 """
 
 import asyncio
-import logging
 import os
 from contextlib import asynccontextmanager
 
@@ -21,23 +20,19 @@ async def job(held):
 
 
 async def scheduler(held):
-    """It is cancelled before another worker can start."""
+    """It is cancelled before another worker can start. If it raises, this worker stands again."""
     while True:
         held.check()  # in case this process was paused
-        try:
-            await job(held)
-        except Exception:  # or this worker would never stand again
-            logging.exception("the job failed")
+        await job(held)
         await asyncio.sleep(0.1)
 
 
 @asynccontextmanager
 async def lifespan(app):
-    async with coordkit.attach("data") as zk, asyncio.TaskGroup() as tasks:
+    async with coordkit.attach("data") as zk:
         election = zk.election("/job", identifier=str(os.getpid()))
-        standing = tasks.create_task(election.run(scheduler))
+        election.start(scheduler)
         yield {"election": election}
-        standing.cancel()
 
 
 app = FastAPI(lifespan=lifespan)

@@ -92,3 +92,26 @@ def test_a_blocking_client_holds_for_an_async_function_and_leaves_the_loop_free(
             await step()
 
     anyio.run(main, backend=backend)
+
+
+async def test_once_skips_a_function_that_has_succeeded(coord_sim):
+    async with coord_sim.client() as zk:
+
+        @zk.once("/once", "key")
+        async def divide(by):
+            return 1 / by
+
+        with pytest.raises(ZeroDivisionError):
+            await divide(0)
+        assert (await divide(1), await divide(0)) == (1, None)
+
+
+def test_a_blocking_once_does_so_too(zk):
+    async def divide(by):
+        return 1 / by
+
+    plain, asynchronous = zk.once("/once", "a")(lambda by: 1 / by), zk.once("/once", "b")(divide)
+    for call in (plain, lambda by: anyio.run(asynchronous, by)):
+        with pytest.raises(ZeroDivisionError):
+            call(0)
+        assert (call(1), call(0)) == (1, None)

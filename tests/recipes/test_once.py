@@ -1,6 +1,7 @@
 import contextlib
 import contextvars
 import math
+import signal
 
 import anyio
 import pytest
@@ -111,6 +112,15 @@ async def test_without_ttl_nodes_successes_share_the_cost_of_forgetting(coord_si
             assert left == {"kept", "0", "17", "18", "19"}
 
 
+async def test_a_success_costs_three_writes(coord_sim):
+    async with coord_sim.client() as zk:
+        await zk.ensure_path("/once/running")
+        for key, seconds in {"first": None, "second": None, "brief": 60}.items():
+            before = (await zk.set("/once", b"")).mzxid
+            await zk.once("/once", key, forget_after=seconds).run(list)
+            assert (await zk.set("/once", b"")).mzxid - before - 1 <= 3
+
+
 @pytest.mark.parametrize("forget_after", [None, 60])
 def test_a_tree_that_fills_up_during_the_work_still_takes_the_mark(forget_after):
     with coordkit.sync.open_ensemble(1, max_tree_bytes=20_000) as ensemble, ensemble.client() as zk:
@@ -163,3 +173,31 @@ async def test_a_cancellation_after_the_work_does_not_lose_the_mark(coord_sim):
                 scope.cancel()
     async with coord_sim.client() as zk:
         assert await zk.once("/once", "key").is_done()
+
+
+@pytest.mark.parametrize("ending", ["quorum", "timeout", "SIGTERM"])
+async def test_at_a_first_boot_it_waits_for_late_replicas(coord_sim, ending):
+    async def end_the_wait():
+        await trio.sleep(60)
+        if ending == "SIGTERM":
+            signal.raise_signal(signal.SIGTERM)
+        elif ending == "quorum":
+            await coord_sim.restart(2)
+
+    def only_note(*_):  # as uvicorn does
+        noted.append(True)
+
+    noted, errors = [], {"timeout": coordkit.LockTimeout, "SIGTERM": coordkit.CancelledError}
+    for member in (2, 3):
+        await coord_sim.stop(member)
+    await trio.sleep(10)
+    earlier = signal.signal(signal.SIGTERM, only_note)
+    try:
+        async with coord_sim.client(connect_timeout=0) as zk, plain_task_group() as tasks:
+            tasks.start_soon(end_the_wait)
+            with pytest.raises(errors[ending]) if ending in errors else contextlib.nullcontext():
+                async with zk.once("/once", "key", timeout=70 if ending == "timeout" else None) as first:
+                    assert first and ending == "quorum"
+    finally:
+        assert signal.signal(signal.SIGTERM, earlier) is only_note
+    assert bool(noted) == (ending == "SIGTERM")

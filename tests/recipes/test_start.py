@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import queue
 import socket
 import subprocess
 import sys
@@ -127,6 +128,18 @@ def test_a_thread_outlasts_failures_and_can_stop_itself(zk):
     runner.stop()
     assert not runner.running and isinstance(runner.last_error, SystemExit)
     assert zk.lock("/lock").acquire(blocking=False)
+
+
+def test_a_started_partitioner_takes_the_share_of_one_that_stops(zk):
+    shares = queue.SimpleQueue()
+    work = lambda share: (shares.put(share.items), share.wait_lost(20))  # noqa: E731
+    first, second = (zk.partitioner("/p", ["a", "b"]).start(work) for _ in range(2))
+    while shares.get(timeout=20) != ["b"]:
+        pass
+    first.stop()
+    while shares.get(timeout=20) != ["a", "b"]:
+        pass
+    assert (first.running, second.running, second.last_error) == (False, True, None)
 
 
 PROGRAM = """

@@ -319,9 +319,12 @@ class Holdable(Generic[H]):
         cancelled on loss. A plain one runs in a thread, and must watch the hold and return. It waits through
         outages, and returns None after `cancel()`.
         """
+        return await self._until_cancelled(partial(self._run, offering_hold(function, args, kwargs)))
+
+    async def _until_cancelled(self, run: Callable[[int], Awaitable[T]]) -> T | None:
         cancellations = self._cancellations
         try:
-            return await self._run(offering_hold(function, args, kwargs), cancellations)
+            return await run(cancellations)
         except CancelledError:
             if cancellations == self._cancellations:
                 raise

@@ -12,19 +12,23 @@ identifier, and now and then a success removes the marks that are past theirs.
 
 import contextlib
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from math import inf
 from types import TracebackType
-from typing import Any, Concatenate, ParamSpec, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
+from coordkit.base.stop_signals import hearing_stop_signals
 from coordkit.client.core.calls import Call
 from coordkit.client.core.requests import normal_path
 from coordkit.client.exactly_once import read_current
 from coordkit.client.operations import Operations
+from coordkit.client.session import Flag
 from coordkit.errors import (
+    CancelledError,
     ConfigurationError,
+    LockTimeout,
     NodeExistsError,
     NoNodeError,
     UnimplementedError,
@@ -36,11 +40,13 @@ from coordkit.recipes.held import Held
 from coordkit.recipes.keys import node_name
 from coordkit.recipes.lock import BaseLock
 from coordkit.recipes.outcome import record
-from coordkit.recipes.work import offering_hold
+from coordkit.recipes.work import holding, offering_hold
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 _LONGEST_TTL = 1e9  # a TTL has 40 bits of milliseconds. A mark that asks for more is kept for ever.
+_LOOKS_EVERY = 0.05
 _READS_A_SUCCESS = 8  # on average, where the servers have no TTL nodes
 
 
@@ -80,6 +86,8 @@ class KeyLock(BaseLock[Held]):
 
     async def _wait_until_held(self, contender: Contender) -> Held:
         session, requests, deadline = self._session, self._session.requests, contender.deadline
+        if contender.may_wait and not (session.machine.session_id or session.machine.last_zxid):
+            await self._await_first_session(contender)
         # A member that lags may still have a mark that was forgotten. One that it lacks is seen below.
         if await contender.call(requests.exists(self._mark)) and await read_current(
             session, requests.exists(self._mark), deadline
@@ -96,6 +104,18 @@ class KeyLock(BaseLock[Held]):
             trial: Call[Any] = rehearsal if folder.result() else requests.create(parent_of(self._mark))
             await contender.call(trial.repeating())
         return Held(contender)
+
+    async def _await_first_session(self, contender: Contender) -> None:
+        """A replica that gave up at a first boot would take away a member that the others are waiting for."""
+        session, machine = self._session, self._session.machine
+        with hearing_stop_signals() as heard:
+            while not (machine.session_id or machine.login_failed):
+                contender.check()
+                if heard:
+                    raise CancelledError(self.path, f"{heard[0].name} came while it waited for a quorum")
+                if session.now() >= contender.deadline:
+                    raise LockTimeout(self.path, "the ensemble has no quorum yet")
+                await session.wait(Flag(), min(contender.deadline, session.now() + _LOOKS_EVERY))
 
     async def _finish(self, held: Held) -> None:
         session, requests, contender = self._session, self._session.requests, held._contender
@@ -168,6 +188,10 @@ class Once:
     def __bool__(self) -> bool:
         # `if zk.once(...):` would otherwise do the work every time, and under no lock.
         raise TypeError("once() answers inside a block: write `with zk.once(...) as first:`, and test that")
+
+    def __call__(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T | None]]:
+        """As a decorator: a call runs the `async def` in a block, or returns None if the key is done."""
+        return cast(Callable[P, Coroutine[Any, Any, T | None]], holding(self, function))
 
     async def __aenter__(self) -> bool:
         return await self._lock.enter(Block())

@@ -9,7 +9,8 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 from coordkit.base.paths import child_of
@@ -21,6 +22,7 @@ from coordkit.recipes.group import Membership
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import YOUNG_RUN_SECONDS
 from coordkit.recipes.lock import BaseLock
+from coordkit.recipes.runner import Runner
 
 _ITEMS = re.compile(r"__items_([0-9a-f]{16})__")
 
@@ -79,7 +81,7 @@ class Partitioner:
         """The node that it works on."""
         self.items = sorted(set(items))
         """All that is shared out, sorted."""
-        self._zk = zk
+        self._zk, self._identifier = zk, identifier
         self._membership = _Member(zk, child_of(self.path, "members"), identifier or "", b"", None)
         self._membership.digest = _digest(self.items)[:16]
 
@@ -90,19 +92,18 @@ class Partitioner:
         return. It ends with the result of a `work` that returns while its share is held, or with None after
         `cancel()`.
         """
-        membership = self._membership
-        cancellations = membership._cancellations
-        try:
-            return await membership._run(
-                lambda place: self._share_out(place, work),
-                cancellations,
-                internal=True,
-                young=YOUNG_RUN_SECONDS,
-            )
-        except CancelledError:
-            if cancellations == membership._cancellations:
-                raise
-            return None
+        return await self._membership._until_cancelled(partial(self._take_part, work))
+
+    def start(self, work: Callable[[Share], Any]) -> Runner:
+        """`run` in the background, for as long as the client is open, or until `cancel()`.
+
+        When `work` ends by itself, it joins again after a pause. A failure is logged, and the pause grows.
+        """
+        return self._membership._start(self.path, partial(self._take_part, work))
+
+    def _take_part(self, work: Callable[[Share], Any], cancellations: int) -> Awaitable[Any]:
+        share_out = partial(self._share_out, work=work)
+        return self._membership._run(share_out, cancellations, internal=True, young=YOUNG_RUN_SECONDS)
 
     def cancel(self) -> None:
         """Give up the share, and make `run` return None."""
@@ -120,7 +121,7 @@ class Partitioner:
         session = self._zk._session
         while True:
             place.check()
-            turn = _Turn(self._zk, child_of(self.path, "shares"), self._membership.identifier)
+            turn = _Turn(self._zk, child_of(self.path, "shares"), self._identifier)
             place._reactions.append(turn.call_off)
             try:
                 listing = session.requests.get_children(self._membership.path, turn.call_off)

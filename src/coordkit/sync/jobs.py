@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, cast, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 
 import anyio
 
@@ -12,10 +12,12 @@ from coordkit.recipes.command import Argv, run_command
 from coordkit.recipes.work import offering_hold
 from coordkit.sync.bridge import blocking
 from coordkit.sync.callbacks import plain_function
+from coordkit.sync.decorator import holding
 from coordkit.sync.holds import Blocks, Held, make_blocking
 from coordkit.sync.loops import on_a_loop
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Once(Blocks):
@@ -40,6 +42,10 @@ class Once(Blocks):
     @property
     def _recipe(self) -> once.KeyLock:
         return self._inner._lock
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T | None]:
+        """As a decorator: a call runs the function in a block, or returns None if the key is done."""
+        return cast(Callable[P, T | None], holding(self, lambda: self._recipe._session, function))
 
     def __enter__(self) -> bool:
         return self._enter(self._recipe.enter)

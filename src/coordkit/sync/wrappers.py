@@ -294,6 +294,14 @@ class Partitioner(PathWrapper[partitioner.Partitioner]):
         """All that is shared out, sorted."""
         return self._inner.items
 
+    def start(self, work: Callable[[Share], Any]) -> holds.Runner:
+        """`run` in a thread, for as long as the client is open, or until `cancel()`.
+
+        When `work` ends by itself, it joins again after a pause. A failure is logged, and the pause grows.
+        """
+        call = plain_function(work)
+        return holds.start(self, self._inner.start, lambda share: call(make_blocking(share, self._run)))
+
     def run(self, work: Callable[[Share], T]) -> T | None:
         """Call `work(share)`, and again with a new share whenever the members change.
 
