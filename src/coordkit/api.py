@@ -247,7 +247,7 @@ class Client(Operations, Closable):
             key: Any text that names the work.
             identifier: Names this runner, in its lock and in the mark of its success.
             timeout: How many seconds to wait for other runners before LockTimeout. The default is for ever.
-            forget_after: A success removes the marks under `path` that are older than this many seconds.
+            forget_after: Seconds after which this key's mark goes, so that the work may run again.
         """
         return Once(KeyLock(self, path, key, identifier, timeout, forget_after))
 

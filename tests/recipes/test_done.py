@@ -77,13 +77,14 @@ def test_a_plain_function_runs_in_a_thread_and_what_it_returns_on_the_loop(coord
             def lead(held):
                 terms.append(None)
                 if len(terms) == 1:
-                    anyio.from_thread.run_sync(election.resign)
+                    election.resign()
                     assert held.wait_lost(20)
                 return len(terms)
 
             assert await election.run(lambda: threading.get_ident()) != threading.get_ident()
             assert await election.run(lambda: where()) == threading.get_ident()
             assert await election.run(lead) == 2
+            assert await election.run(lambda held: (election.cancel(), held.wait_lost(20))) is None
 
     anyio.run(main, backend=backend)
 

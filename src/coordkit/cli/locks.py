@@ -78,7 +78,7 @@ class _CommandFailedError(Exception):
 @click.option("--compat", type=click.Choice(["kazoo", "curator"]), help="Share the lock with these clients.")
 @click.option("--kill-after", type=seconds, help="From SIGTERM to SIGKILL. The default is timeout / 40.")
 @click.option("--once", "key", metavar="KEY", help="Do nothing if a run with this key has exited with 0.")
-@click.option("--forget-after", type=seconds, help="With --once: a success removes keys older than this.")
+@click.option("--forget-after", type=seconds, help="With --once: forget this key after so long.")
 @with_target
 async def lock(
     target: Target,

@@ -249,7 +249,9 @@ class Held:
 
     def _lose(self, reason: str) -> None:
         """Tell the holder to stop. Its node stays until it has, so that nobody else enters early."""
-        if self._reason is None and not self._released:
+        if not self._session.callers.blocking and threading.get_ident() != self._acquiring_thread:
+            self._session.loop.soon_from_any_thread(partial(self._lose, reason))  # as from a plain function
+        elif self._reason is None and not self._released:
             self._reason = reason
             self._session.machine.unhold(self._hold)
             self._wake_sleepers()

@@ -404,6 +404,12 @@ class Holdable(Generic[H]):
 
         If the object is idle, this ends the next `run`, whose task or thread may not have begun yet.
         """
+        try:
+            self._session.callers.current()
+        except RuntimeError:  # outside the event loop, as in a plain function that `run` has called
+            with contextlib.suppress(RuntimeError):  # the loop has ended
+                self._session.loop.soon_from_any_thread(self.cancel)
+            return
         self._cancellations += 1
         self._cancels_next_run = not (self._runs or self._waiting or self._holders)
         for contender in self._waiting:
