@@ -1,6 +1,7 @@
 """A story for each recipe, with a checker for its guarantee. test_chaos.py plays them."""
 
 import contextlib
+import functools
 import itertools
 from collections import Counter
 
@@ -475,8 +476,80 @@ class Streams(Story):
         await self.insist([self.write, self.follow_node, self.follow_tree][me], zk)
 
 
+class Started(Holding):
+    """Each runner fails, returns, and then stays. One is stopped on the way, and at last another leads."""
+
+    async def prepare(self, zk):
+        await super().prepare(zk)
+        self.runners, self.calls, self.leader = {}, Counter(), None
+
+    async def lead(self, held, me):
+        self.calls[me] += 1
+        await self.work("election", held)
+        if self.calls[me] == 1:
+            raise SystemExit
+        if self.calls[me] > 2:
+            self.inside["election"] += 1
+            try:
+                self.leader = me
+                await anyio.sleep_forever()
+            finally:
+                self.inside["election"] -= 1
+                self.leader = None
+
+    async def guarded(self, held, me):
+        try:
+            await self.lead(held, me)
+        except AssertionError as error:  # which a runner would only log
+            self.broken = error
+
+    broken = None
+
+    def start(self, zk, me):
+        return zk.election("/election").start(self.guarded, me)
+
+    async def act(self, zk, me):
+        self.runners[me] = runner = self.start(zk, me)
+        if me == 0:
+            await anyio.sleep(1)
+            await self.insist(runner.stop)
+
+    async def direct(self, zk):
+        await anyio.sleep(2)
+        async with self.sim.calm():
+            await anyio.sleep(5)
+            assert self.broken is None, self.broken
+            assert [self.runners[me].running for me in range(3)] == [False, True, True]
+            self.check_settled()
+            for runner in self.runners.values():
+                await runner.stop()
+
+    def check_settled(self):
+        assert self.leader in (1, 2)
+
+
+class StartedShares(Started):
+    async def share(self, share, me):
+        self.calls[me] += 1
+        if self.calls[me] == 1:
+            raise OSError
+        if any(self.inside[item] for item in share.items):
+            self.broken = "an item has two owners"
+        self.inside.update(share.items)
+        try:
+            await anyio.sleep_forever()
+        finally:
+            self.inside.subtract(share.items)
+
+    def start(self, zk, me):
+        return zk.partitioner("/shards", list("abc")).start(functools.partial(self.share, me=me))
+
+    def check_settled(self):
+        assert self.inside == Counter("abc")
+
+
 STORIES = [
     *(Lock, LongLine, ReadWrite, Semaphore, Lease, Election, Fenced, Counting, Typed, Protected),
     *(Producing, Consuming, Group, Partitioner, Schedule, Once, Barrier, DoubleBarrier, Streams),
-    *(Failing, RateLimit, Steering),
+    *(Failing, RateLimit, Steering, Started, StartedShares),
 ]
