@@ -14,6 +14,7 @@ HOLD = """
 with zk.lock("/job") as held:
     print("held")
     for line in sys.stdin:
+        zk.sync("/")  # a write on the connection to a killed member would have an unknown outcome
         held.check()
         zk.set("/job", b"", guard=held)
         print("still held")
