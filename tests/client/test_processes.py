@@ -29,12 +29,12 @@ def program(hosts, source, timeout=30):
             process.kill()
 
 
-def test_a_forked_child_fails_at_once_and_the_session_ends_with_the_parent(hosts, zk):
+def test_a_forked_child_has_no_hold_and_the_session_ends_with_the_parent(hosts, zk):
     source = """
         with zk.lock("/lock") as held:
             if os.fork() == 0:
                 try:
-                    zk.get("/")
+                    held.release()
                 except coordkit.ConnectionClosedError as error:
                     print("fork" in str(error), held.lost)
                 sys.exit()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from math import inf
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from coordkit.client.core.calls import Call, Hold, Lapse, Notice, Signal, State, Watcher
 from coordkit.client.core.machine import ClientMachine
@@ -90,9 +90,10 @@ class Session:
 
     def refuse_if_forked(self) -> None:
         if os.getpid() != self._process:
-            raise ConnectionClosedError(
-                None, "this client belongs to the parent process; connect again after a fork"
-            )
+            raise ConnectionClosedError(None, "this is the parent process's; open it again after a fork")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("only the clients and recipes of `coordkit.sync` can be pickled")
 
     def deadline(self, timeout: float | None) -> float:
         if timeout is None:

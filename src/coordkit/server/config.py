@@ -316,6 +316,13 @@ class MemberConfig(CommonSettings):
         # It cannot grow under these settings, but a lone member may have grown under others.
         return min(self._redial, _BRIEF_FOUNDING_WAIT_SECONDS) if len(self.peers) == 1 else 0.0
 
+    @property
+    def _secrets(self) -> list[str]:
+        """The names of the secret fields that are set."""
+        return [
+            field.name for field in attrs.fields(type(self)) if not field.repr and getattr(self, field.name)
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         """Values that JSON can carry, secrets included. `from_dict` reads them back."""
         from coordkit.server import config_sources

@@ -1,10 +1,12 @@
 """This machine's member, for blocking code."""
 
+import os
 from typing import Unpack
 
 from coordkit.client.connect import ClientOptions
 from coordkit.embed.attach.attachment import Attachment, Place
 from coordkit.sync.client import Client, open_client
+from coordkit.sync.origin import Origin
 
 
 def attach(place: Place, /, **options: Unpack[ClientOptions]) -> Client:
@@ -16,4 +18,9 @@ def attach(place: Place, /, **options: Unpack[ClientOptions]) -> Client:
     are those of `connect`. With a `MemberConfig` this does not wait for a quorum.
     """
     attachment = Attachment(place, options)
-    return open_client(attachment.open_session, attachment.options)
+    client = open_client(attachment.open_session, attachment.options)
+    if isinstance(place, str | os.PathLike):
+        place = os.path.realpath(
+            os.path.expanduser(place)
+        )  # another process may have another working directory
+    return client._made_by(Origin(attach, (place,), options))

@@ -11,9 +11,11 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
+from coordkit.sync.origin import Origin, Remakable, call_method
+
 Inner = TypeVar("Inner", covariant=True)
 A = TypeVar("A")
-F = TypeVar("F")
+F = TypeVar("F", bound=Remakable)
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -22,7 +24,7 @@ class Runner(Protocol):
     def __call__(self, function: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R: ...
 
 
-class SyncWrapper(Generic[Inner]):
+class SyncWrapper(Remakable, Generic[Inner]):
     def __init__(self, inner: Inner, run: Runner) -> None:
         self._inner = inner
         self._run = run
@@ -79,6 +81,7 @@ def wrapped(
 
     @functools.wraps(method)
     def method_of_wrapper(wrapper: SyncWrapper[A], /, *args: P.args, **kwargs: P.kwargs) -> F:
-        return wrap(method(wrapper._inner, *args, **kwargs), wrapper._run)
+        made = wrap(method(wrapper._inner, *args, **kwargs), wrapper._run)
+        return made._made_by(Origin(call_method, (wrapper, method.__name__, *args), kwargs))
 
     return method_of_wrapper

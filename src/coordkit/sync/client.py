@@ -1,20 +1,23 @@
 """The blocking client."""
 
-import atexit
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar, Unpack, overload
 
 from coordkit.api import Client as AsyncClient
 from coordkit.base.model import ACL, Stat
 from coordkit.client.connect import DEFAULT_HOSTS, ClientOptions, first_connection, open_session
 from coordkit.client.core.calls import State, Watcher
+from coordkit.client.core.hosts import parse_hosts
 from coordkit.client.core.requests import Guard
 from coordkit.client.operations import CreateOptions
 from coordkit.client.session_view import SessionView
 from coordkit.client.subtree import Znode
+from coordkit.errors import ConnectionClosedError
 from coordkit.sync import jobs, timed, wrappers
 from coordkit.sync.bridge import SyncWrapper, blocking, wrapped
+from coordkit.sync.origin import Origin, Remakable
 from coordkit.sync.threads import SessionOpener, SessionThreads
 
 if TYPE_CHECKING:
@@ -24,21 +27,69 @@ T = TypeVar("T")
 
 
 class Client(SessionView, SyncWrapper[AsyncClient]):
-    """The methods of `coordkit.Client` without `await`. Any number of threads may share it."""
+    """The methods of `coordkit.Client` without `await`. Any number of threads may share it.
+
+    It and its recipes can be pickled, and used in a forked child. There it has a session of its own.
+    """
+
+    _origin: Origin
 
     def __init__(self, threads: SessionThreads) -> None:
         SessionView.__init__(self, threads.session)
         SyncWrapper.__init__(self, AsyncClient(threads.session), threads.run)
         self._threads = threads
-        atexit.register(self.close)
+        # Every recipe, stream, hold and runner refers to `_run`, so none of them loses its client.
+        weakref.finalize(self._run, threads.drop).atexit = False
 
     def close(self) -> None:
         """End the session. This also happens at the end of a `with` block, and of the program.
 
         Any thread may call it, and so may a signal handler or a finalizer.
         """
-        if self._threads.close():
-            atexit.unregister(self.close)
+        if self._is_shell:
+            self._origin = Origin(_stay_closed, (), {})
+        else:
+            self._threads.close()
+
+    def add_auth(self, scheme: str, credential: str | bytes) -> bool:
+        """Add an identity to this session. See `coordkit.Client.add_auth`."""
+        result = self._run(self._inner.add_auth, scheme, credential)
+        function, args, options = self._origin
+        logins = dict.fromkeys([*map(tuple, options.get("auth_data", ())), (scheme, credential)])
+        self._origin = Origin(function, args, {**options, "auth_data": list(logins)})
+        return result
+
+    def set_hosts(self, hosts: str | Sequence[str]) -> None:
+        """Use these members from the next connection on. See `coordkit.Client.set_hosts`."""
+        super().set_hosts(hosts)
+        if self._origin.function is connect:
+            addresses = ",".join(map(str, parse_hosts(hosts)[0]))
+            self._origin = self._origin._replace(args=(addresses + self.chroot,))
+
+    def _made_by(self, origin: Origin) -> Self:
+        options = {name: value for name, value in origin.kwargs.items() if name != "client_id"}
+        return super()._made_by(origin._replace(kwargs=options))  # with that, a copy would take our session
+
+    def _after_fork(self) -> None:
+        if self._is_shell or not self._threads.is_closing:
+            super()._after_fork()
+        else:
+            self.__dict__ = {"_origin": Origin(_stay_closed, (), {})}
+
+    def _fill(self, made: Remakable) -> None:
+        super()._fill(made)
+        self._threads.warns_if_dropped = False  # whoever was handed this copy did not open it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _, args, options = self._origin
+        private = [name for name in ("auth_data", "sasl_options") if options.get(name)]
+        private += [name for place in args for name in getattr(place, "_secrets", ())]
+        if private:
+            raise TypeError(
+                f"a client with {private[0]} is not pickled, since that would carry a password; "
+                "open one in the other process, or at module level"
+            )
+        return super().__reduce__()
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +140,6 @@ class Client(SessionView, SyncWrapper[AsyncClient]):
     set = blocking(AsyncClient.set)
     set_acls = blocking(AsyncClient.set_acls)
     delete = blocking(AsyncClient.delete)
-    add_auth = blocking(AsyncClient.add_auth)
     who_am_i = blocking(AsyncClient.who_am_i)
     add_watch = blocking(AsyncClient.add_watch)
     check_watches = blocking(AsyncClient.check_watches)
@@ -114,7 +164,7 @@ class Client(SessionView, SyncWrapper[AsyncClient]):
     double_barrier = wrapped(AsyncClient.double_barrier, wrappers.DoubleBarrier)
     counter = wrapped(AsyncClient.counter, wrappers.Counter)
     queue = wrapped(AsyncClient.queue, wrappers.Queue)
-    partitioner = wrapped(AsyncClient.partitioner, wrappers.Partitioner)
+    _partitioner = wrapped(AsyncClient.partitioner, wrappers.Partitioner)
     once = wrapped(AsyncClient.once, jobs.Once)
     schedule = wrapped(AsyncClient.schedule, timed.Schedule)
     rate_limit = wrapped(AsyncClient.rate_limit, timed.RateLimit)
@@ -123,9 +173,16 @@ class Client(SessionView, SyncWrapper[AsyncClient]):
         self, path: str, cls: type[T], *, default: T | None = None, converter: "Converter | None" = None
     ) -> wrappers.TypedNode[T]:
         """A node that holds a value of type `cls`, as JSON. See `coordkit.Client.typed`."""
-        return wrappers.TypedNode(
-            self._inner.typed(path, cls, default=default, converter=converter), self._run
-        )
+        node = self._inner.typed(path, cls, default=default, converter=converter)
+        origin = Origin(Client.typed, (self, path, cls), {"default": default, "converter": converter})
+        return wrappers.TypedNode(node, self._run)._made_by(origin)
+
+    def partitioner(
+        self, path: str, items: Iterable[str], identifier: str | None = None
+    ) -> wrappers.Partitioner:
+        """Shares `items` out among the living members. See `coordkit.Client.partitioner`."""
+        # An iterator could not be read again in another process.
+        return self._partitioner(path, list(items) if isinstance(items, Iterator) else items, identifier)
 
     def transaction(self, *, guard: Guard | None = None) -> wrappers.Transaction:
         """Collects writes, which then happen all together or not at all."""
@@ -144,7 +201,13 @@ class Client(SessionView, SyncWrapper[AsyncClient]):
 
 def connect(hosts: str | Sequence[str] = DEFAULT_HOSTS, **options: Unpack[ClientOptions]) -> Client:
     """Open a session with coordkit or Apache ZooKeeper. Use the client in a `with` block, or `close()` it."""
-    return open_client(partial(open_session, hosts, options), options)
+    return open_client(partial(open_session, hosts, options), options)._made_by(
+        Origin(connect, (hosts,), options)
+    )
+
+
+def _stay_closed() -> NoReturn:
+    raise ConnectionClosedError
 
 
 def open_client(opener: SessionOpener, options: ClientOptions) -> Client:

@@ -120,8 +120,8 @@ class _ExitOfEachStatement:
 
     def __get__(self, wrapper: "Blocks | None", owner: type["Blocks"]) -> Callable[..., None]:
         if wrapper is None:  # as ExitStack asks
-            return lambda wrapper, *exc_info: owner._exit(wrapper, None, *exc_info)
-        exit = partial(owner._exit, wrapper, Block())
+            return lambda wrapper, *exc_info: owner._exit(wrapper, None, wrapper._recipe, *exc_info)
+        exit = partial(owner._exit, wrapper, Block(), wrapper._recipe)  # a fork gives the wrapper another
         _statement.exit = weakref.ref(exit)
         return exit
 
@@ -134,26 +134,31 @@ class Blocks(SyncWrapper[Any]):
         return cast("holdable.Holdable[Any]", self._inner)
 
     def _enter(self, enter: Callable[[Block], Awaitable[T]]) -> T:
-        block, exit = Block(), _statement.exit()
+        recipe, block, exit = self._recipe, Block(), _statement.exit()
         if exit is not None and exit.args[0] is self and exit.args[1].runner is None:
             block = exit.args[1]
-            block.tripwire = weakref.ref(exit, lambda _: self._abandon(block))
+            block.tripwire = weakref.ref(exit, lambda _: self._abandon(block, recipe))
         del exit  # a traceback would keep it alive
         try:
             return self._run(enter, block)
         except BaseException:
-            self._abandon(block)
+            self._abandon(block, recipe)
             raise
 
-    def _exit(self, block: Block | None, kind: object, error: BaseException | None, _: object) -> None:
-        if kind is None or not self._recipe._session.forked:
-            self._run(self._recipe._exit, block if block and block.runner else None, error)
+    def _exit(
+        self, block: Block | None, recipe: holdable.Holdable[Any], kind: object, error: Any, _: object
+    ) -> None:
+        if not recipe._session.forked:
+            if kind is None or block or recipe._blocks:  # or else an ExitStack of the parent's unwinds
+                self._run(recipe._exit, block if block and block.runner else None, error)
+        elif kind is None:
+            recipe._session.refuse_if_forked()
 
-    def _abandon(self, block: Block) -> None:
+    def _abandon(self, block: Block, recipe: holdable.Holdable[Any]) -> None:
         async def abandon() -> None:
-            self._recipe._abandon(block)
+            recipe._abandon(block)
 
-        if not self._recipe._session.forked:
+        if not recipe._session.forked:
             self._run(abandon)
 
     if TYPE_CHECKING:
@@ -186,7 +191,6 @@ class Holdable(Blocks, Generic[H]):
     @property
     def held(self) -> H | None:
         """What the calling thread holds through this object, or else its only hold."""
-        self._inner._session.refuse_if_forked()
         return self._blocking(self._inner.held)
 
     @property

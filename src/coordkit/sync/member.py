@@ -11,6 +11,7 @@ from coordkit.server.config import MemberConfig
 from coordkit.sync.bridge import SyncWrapper, blocking
 from coordkit.sync.client import Client, connect
 from coordkit.sync.loops import on_a_loop
+from coordkit.sync.origin import Origin
 
 
 class Member(MemberView, Running, SyncWrapper[AsyncMember]):
@@ -46,10 +47,10 @@ class Member(MemberView, Running, SyncWrapper[AsyncMember]):
 
     def client(self, **options: Unpack[ClientOptions]) -> Client:
         """A client of this member that fails over to the others. Opening it does not wait for a quorum."""
-        failover, options = self._host.client_arguments(options)
-        client = connect(failover.connect_string(), **options)
+        failover, arguments = self._host.client_arguments(options)
+        client = connect(failover.connect_string(), **arguments)
         failover.follow(client._session)
-        return client
+        return client._made_by(Origin(self.client, (), options))
 
 
 def open_member(

@@ -8,11 +8,13 @@ The application's code must neither run under that lock nor hold up the first th
 to a third thread. Signal handlers and finalizers cannot be kept out, so `run` and `close` look out for them.
 """
 
+import atexit
 import contextlib
 import contextvars
 import logging
 import threading
 import types
+import warnings
 from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from math import inf
@@ -98,6 +100,8 @@ log.addFilter(_log_elsewhere)
 class SessionThreads:
     """A session and the threads behind it."""
 
+    warns_if_dropped = True
+
     def __init__(self, open_session: SessionOpener) -> None:
         self.logs = CallbackThread("coordkit-logs")
         self._callbacks = CallbackThread("coordkit-callbacks")
@@ -113,6 +117,7 @@ class SessionThreads:
             self._stop.set_result(None)
             self._abandoned.set_result(None)
             raise
+        atexit.register(self.close)
 
     def _do_io(self, open_session: SessionOpener) -> None:
         self._io_ident = threading.get_ident()
@@ -129,6 +134,7 @@ class SessionThreads:
                 self._opened.fail(failure)
         finally:
             _running.discard(self)
+            atexit.unregister(self.close)
             self._callbacks.finish()
             self.logs.finish()
             self._stopping.set_result(None)
@@ -198,19 +204,29 @@ class SessionThreads:
     def _is_open_block(self, hold: object) -> bool:
         return isinstance(hold, Held) and hold._contender.session is self.session and not hold._has_ended
 
-    def close(self) -> bool:
-        """Whether the session is over. Where this cannot wait for that, it ends in the background."""
+    @property
+    def is_closing(self) -> bool:
+        return self._stop.done
+
+    def drop(self) -> None:
+        """For a finalizer, so it does not wait."""
+        if not (self.is_closing or self.session.forked):
+            self._stop.set_result(None)
+            if self.warns_if_dropped:
+                warnings.warn("a coordkit client was dropped without close()", ResourceWarning, stacklevel=1)
+
+    def close(self) -> None:
+        """Where this cannot wait for the end of the session, that comes in the background."""
         if self.session.forked:
-            return True
+            return
         self._stop.set_result(None)
         if self.is_inside() or cannot_wait():
-            return self._stopped.done
+            return
         if any(map(self._is_open_block, fences.get())):
             self._stopping.block(CLOSE_SECONDS)  # the end of the session waits for the caller's own block
-            return self._stopped.done
+            return
         patience = self.session.finish_timeout if self.session.finishers else 0
         # Bounded, since a finalizer may have interrupted something that the thread is waiting for.
         if self._stopped.block(min(2 * CLOSE_SECONDS + patience, threading.TIMEOUT_MAX)):
             self._io_thread.join(LAST_LOG_SECONDS)
             self.logs.join(LAST_LOG_SECONDS)
-        return self._stopped.done

@@ -29,6 +29,7 @@ from coordkit.sync.bridge import PathWrapper, Runner, blocking, plain, wrapped
 from coordkit.sync.callbacks import plain_function
 from coordkit.sync.holds import Held, HeldLease, Holdable, Item, Round, Share, make_blocking
 from coordkit.sync.jobs import wait_for_command
+from coordkit.sync.origin import Origin
 
 T = TypeVar("T")
 
@@ -75,6 +76,9 @@ class Stream(PathWrapper[Any], Generic[T]):
     """Yields the current state, then changes. Iterate over it in a `with` block."""
 
     _inner: streams.Stream[T]
+
+    def _made_by(self, origin: Origin) -> Self:
+        return self  # it stays with the session that it reads from
 
     def next(self, timeout: float | None = None) -> T:
         """The next state. Raises TimeoutError if there is none within `timeout` seconds."""
