@@ -133,6 +133,14 @@ def start_with_line(
     return process, ours
 
 
+def open_line(inherited: int) -> socket.socket:
+    """The program's end. As a copy it has a number low enough for `select`, and is known to Winsock."""
+    line = socket.socket(fileno=socket.dup(inherited))
+    with contextlib.suppress(OSError):
+        socket.close(inherited)
+    return line
+
+
 def leave_starter(program: str) -> None:
     """For a program that is to outlive its starter, whose child ends here. Call it before other imports."""
     if os.environ.pop(_SECOND_START, None):

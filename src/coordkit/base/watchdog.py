@@ -21,6 +21,7 @@ import time
 from math import inf
 from typing import Any
 
+from coordkit.base.launcher import open_line
 from coordkit.base.system import machine_time
 
 if sys.platform == "win32":
@@ -120,10 +121,7 @@ class _Watchdog:
 
 def main() -> None:
     holder, *lifelines, inherited = map(int, sys.argv[1:])
-    # A low number, which `select` can take however many files the holder has open.
-    with socket.socket(fileno=inherited) as high:
-        line = high.dup()
-    _Watchdog(line, holder, lifelines).run()
+    _Watchdog(open_line(inherited), holder, lifelines).run()
     os._exit(0)  # the holder waits for this
 
 

@@ -7,6 +7,7 @@ import logging
 import socket
 from functools import partial
 
+from coordkit.base.launcher import open_line
 from coordkit.embed.service import Service
 from coordkit.server.sockets import MemberSocket
 
@@ -66,7 +67,7 @@ class Starter:
     """The attacher that waits to hear, once, how the start went."""
 
     def __init__(self, descriptor: int) -> None:
-        self._line = socket.socket(fileno=descriptor)
+        self._line = open_line(descriptor)
 
     def tell(self, *message: object) -> None:
         with contextlib.suppress(OSError), self._line:
