@@ -1,4 +1,3 @@
-import resource
 from contextlib import ExitStack
 
 import psutil
@@ -12,11 +11,12 @@ class CappedEnsemble(ProcessEnsemble):
     """Members that die of MemoryError when they outgrow a cap, and can say how far they grew."""
 
     def limit(self, member, kind, value):
-        if not hasattr(resource, "prlimit"):
+        if not hasattr(psutil.Process, "rlimit"):
             pytest.skip("only Linux can set the limits of a running process")
-        resource.prlimit(self.pid(member), kind, (value, value))
+        psutil.Process(self.pid(member)).rlimit(kind, (value, value))
 
     def allow_growth(self, megabytes, *members):
+        resource = pytest.importorskip("resource")
         for member in members or self.running:
             used = psutil.Process(self.pid(member)).memory_info().data
             self.limit(member, resource.RLIMIT_DATA, used + (megabytes << 20))

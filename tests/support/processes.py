@@ -11,11 +11,13 @@ from pathlib import Path
 
 import filelock
 
+from tests.support import posix
 from tests.support.waiting import eventually
 
 # Below the ranges from which Linux, macOS and Windows pick ports for bind(0) and connect().
 _PORTS = range(15_000, 32_000)
 _SERVING = ("leader", "follower", "observer", "standalone")
+_USER = os.getuid() if os.name == "posix" else "own"  # Windows gives each user a temporary folder
 
 
 class PortReservations:
@@ -23,7 +25,7 @@ class PortReservations:
 
     def __init__(self):
         self._locks = []
-        self._directory = Path(tempfile.gettempdir()) / f"coordkit-test-ports-{os.getuid()}"
+        self._directory = Path(tempfile.gettempdir()) / f"coordkit-test-ports-{_USER}"
         self._directory.mkdir(exist_ok=True)
 
     def take(self):
@@ -127,6 +129,7 @@ class ServerProcesses:
 
     def terminate(self, member):
         """SIGTERM. Returns the exit code."""
+        posix.skip_elsewhere()
         self._processes[member].terminate()
         self.resume(member)
         return self.wait_for_exit(member)
@@ -140,6 +143,7 @@ class ServerProcesses:
         return code
 
     def pause(self, member):
+        posix.skip_elsewhere()
         self._processes[member].send_signal(signal.SIGSTOP)
         self._paused.add(member)
 

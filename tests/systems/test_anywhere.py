@@ -3,12 +3,16 @@
 import asyncio
 import contextlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 import threading
 
+import anyio.to_thread
 import psutil
 import pytest
+import trio
 
 import coordkit
 from coordkit.testing.clocks import virtual_time
@@ -165,3 +169,41 @@ def test_clients_come_and_go_on_a_loop_that_cannot_watch_sockets(hosts):
 
     with asyncio.Runner(loop_factory=None if sys.platform == "win32" else CompletingLoop) as runner:
         runner.run(main())
+
+
+HOLDER = """
+import sys, coordkit
+with coordkit.sync.attach(sys.argv[1]) as zk:
+    zk.lock("/job").run_process(sys.argv[2:])
+"""
+
+
+@pytest.mark.slow
+def test_a_killed_attachers_lock_passes_on_as_soon_as_its_command_is_gone(tmp_path, stubborn):
+    directory = tmp_path / "data"
+    # Neither session has a timeout that could do it.
+    with running(sys.executable, "-c", HOLDER, directory, *stubborn.argv) as holder:
+        eventually(stubborn.has_started, timeout=400)
+        with coordkit.sync.attach(directory) as zk:
+            assert len(zk.lock("/job").contenders()) == 1
+            holder.kill()
+            with zk.lock("/job", timeout=40):
+                assert not stubborn.survivors()
+    shutil.rmtree(directory)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", [trio.run, lambda main: asyncio.run(main())], ids=["trio", "asyncio"])
+def test_a_lock_outlasts_a_killed_member(tmp_path, run):
+    def members():
+        return re.findall(r"process (\d+) is the member", (tmp_path / "member.log").read_text())
+
+    async def main():
+        async with coordkit.attach(tmp_path) as zk, zk.lock("/job") as held:
+            member = psutil.Process(int(members()[0]))
+            assert member not in psutil.Process().children(recursive=True)
+            member.kill()
+            await anyio.to_thread.run_sync(eventually, lambda: len(members()) == 2, "a new member", 200)
+            await zk.create("/after", guard=held)
+
+    run(main)

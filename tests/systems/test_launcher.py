@@ -9,11 +9,12 @@ import threading
 import zipapp
 from pathlib import Path
 
+import psutil
 import pytest
 
 import coordkit
 from coordkit.base import launcher
-from tests.support.attached import attachers
+from tests.support.attached import attachers, member_of
 
 # It takes a folder in TOP, and notes there each time that it is started.
 USES_EVERY_PROCESS = """
@@ -159,3 +160,48 @@ def test_a_fork_waits_until_the_start_has_closed_what_it_opened(monkeypatch):
     with watchdog, line:
         forker.join(20)
     assert events == ["started", "forked"]
+
+
+HABITS = """
+import os, psutil, resource
+os.nice(5)
+psutil.Process().ionice(psutil.IOPRIO_CLASS_IDLE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, resource.RLIM_INFINITY))
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+resource.setrlimit(resource.RLIMIT_CPU, (500, 1000))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
+def test_the_member_sheds_its_starters_habits_and_names_those_that_it_cannot(tmp_path):
+    with attachers(tmp_path) as start:
+        starter = start("print(); sys.stdin.read()", before=HABITS, stderr=subprocess.PIPE)
+        starter.stdout.readline()
+        member = member_of(tmp_path)
+        assert member.rlimit(psutil.RLIMIT_FSIZE)[0] == psutil.RLIM_INFINITY
+        assert member.rlimit(psutil.RLIMIT_NOFILE)[0] > 128
+        assert member.rlimit(psutil.RLIMIT_CPU)[0] == 1000
+        assert member.ionice().ioclass != psutil.IOPRIO_CLASS_IDLE
+        with coordkit.sync.attach(tmp_path):
+            warning = starter.stderr.readline()
+        assert "ulimit -t" in warning and "ulimit -f" not in warning
+        assert ("nice" in warning.rpartition(":")[2]) == (member.nice() > 0)
+        assert member.nice() <= 0 or os.geteuid() != 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it is for containers")
+@pytest.mark.parametrize("shell", ["sh", "busybox"])
+def test_the_entrypoint_waits_for_the_member(tmp_path, shell):
+    if not (program := shutil.which(shell)):
+        pytest.skip(f"it needs {shell}")
+    (tools := tmp_path / "bin").mkdir()
+    (tools / "sh").symlink_to(program)
+    (tools / "sleep").symlink_to(program if shell == "busybox" else shutil.which("sleep"))
+    script = Path(__file__).parents[2] / "recipes/deploy/entrypoint.sh"
+    application = "import coordkit; coordkit.sync.attach('data').close(); exit(3)"
+    command = [tools / "sh", script, sys.executable, "-c", application]
+    environment = {"PATH": str(tools), "COORDKIT_DATA_DIR": "data"}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (3, b"")
+    assert "nobody is attached" in (tmp_path / "data/member.log").read_text()
