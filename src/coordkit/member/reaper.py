@@ -1,5 +1,7 @@
 """A leader's sweeps for empty containers and lapsed TTL nodes."""
 
+from math import inf
+
 from sortedcontainers import SortedList
 
 from coordkit.store import commands
@@ -30,13 +32,15 @@ class Reaper:
         self._tree.changed_lifetimes = None
 
     def wake_at(self, now: float) -> float:
-        return now if self._to_check or self._to_file else self._sweep_at
+        if self._to_check or self._to_file:
+            return now
+        return self._sweep_at if self._in_order else inf
 
     def due(self, now: float, time_ms: int) -> list[bytes]:
         """The commands to submit."""
         for _ in range(min(CHECKS_PER_TURN, len(self._to_file))):
             self._file(self._to_file.popitem()[0], time_ms)
-        if now >= self._sweep_at and not self._to_check:
+        if now >= self._sweep_at and self._in_order and not self._to_check:
             self._sweep_at = now + self._interval
             self._to_check = self._in_order[: self._in_order.bisect_left((time_ms, b""))]
         due = []
