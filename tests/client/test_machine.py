@@ -262,7 +262,6 @@ RECORDS = {
     replies.multi: (st.lists(stats, max_size=2), pack_sets),
     replies.data_and_stat: with_stat(st.binary(), pack_buffer),
     replies.nullable_data_and_stat: with_stat(st.none() | st.binary(), pack_buffer),
-    replies.text_and_stat: with_stat(texts, pack_text),
     replies.names_and_stat: with_stat(st.lists(texts, max_size=3), pack_names),
     replies.acl_and_stat: with_stat(
         st.lists(st.builds(ACL, st.integers(0, 31), ids), max_size=2), jute.pack_acl

@@ -52,7 +52,7 @@ async def test_timeouts_try_acquire_contenders_and_reentry(cluster):
         await until(lambda: mine.is_acquired)
     with pytest.raises(coordkit.LockLostError, match="released"):
         await cluster.other.create("/late", guard=held)
-    assert await cluster.together(mine.release) == [True]
+    assert await cluster.together(mine.held.release) == [True]
 
 
 @everywhere
@@ -254,7 +254,7 @@ async def test_a_semaphore_fills_every_place_whoever_leaves(cluster):
         with pytest.raises(coordkit.ConfigurationError, match="max_leases=2, not 3"):
             await cluster.zk.semaphore("/pool", max_leases=3).acquire()
         for leaving, expected in [([1], [0, 2]), ([0, 2], [3, 4]), ([4], [3, 5])]:
-            await cluster.together(*[places[index].release for index in leaving])
+            await cluster.together(*[places[index].held.release for index in leaving])
             await until(lambda expected=expected: holding() == expected)
         assert await places[1].lease_holders() == ["3", "5"]
 

@@ -32,7 +32,8 @@ class Story:
     async def until_waiting(self):
         """Until the story waits for its rival, or has ended."""
         session = self.cluster.zk._session
-        await until(lambda: self.over or (session._sleepers and not session.observers))
+        own = len(self.cluster.other._session.observers)  # every client has these
+        await until(lambda: self.over or (session._sleepers and len(session.observers) <= own))
 
 
 def exclusion(make, make_rival=None):

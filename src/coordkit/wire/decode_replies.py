@@ -98,11 +98,6 @@ def text(data: bytes, start: int, end: int) -> str:
     return Reader(data, start, end).text()
 
 
-def text_and_stat(data: bytes, start: int, end: int) -> tuple[str, Stat]:
-    reader = Reader(data, start, end)
-    return reader.text(), reader.stat()
-
-
 def buffer(data: bytes, start: int, end: int) -> bytes:
     return Reader(data, start, end).buffer()
 
