@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from coordkit.client.core.machine import ClientMachine
+from coordkit.testing.chaos.seeding import seeded_numbers
 from coordkit.testing.virtual import ROUND_TRIP_SECONDS, open_virtual_ensemble
 from tests.support.clients import everywhere, sparingly
 
@@ -29,12 +30,16 @@ def sent(monkeypatch):
         submit(machine, call, now)
 
     monkeypatch.setattr(ClientMachine, "submit", recording)
-    return calls
+    with seeded_numbers(1):  # writers that lose pause at random
+        yield calls
 
 
 @contextlib.asynccontextmanager
-async def clients(count, **options):
-    async with open_virtual_ensemble(1) as ensemble, contextlib.AsyncExitStack() as stack:
+async def clients(count, rules=3, **options):
+    async with (
+        open_virtual_ensemble(1, rules_version=rules) as ensemble,
+        contextlib.AsyncExitStack() as stack,
+    ):
         yield [await stack.enter_async_context(ensemble.client(**options)) for _ in range(count)]
 
 
@@ -89,16 +94,16 @@ async def test_a_counter_has_no_bounds(coord_sim):
         assert await counter.add(-(10**30)) == 10**18 + 2 - 10**30
 
 
-@pytest.mark.parametrize(("add", "most"), [(ADDS["counter"], 1), (ADDS["typed"], 10)], ids=ADDS)
+@pytest.mark.parametrize(("name", "rules", "most"), [("counter", 3, 1), ("counter", 2, 10), ("typed", 3, 10)])
 @pytest.mark.parametrize("adds_each", [1, 25])
-async def test_24_writers(autojump_clock, sent, add, most, adds_each):
-    async with clients(24) as writers:
+async def test_24_writers(autojump_clock, sent, name, rules, most, adds_each):
+    async with clients(24, rules) as writers:
         await writers[0].create("/n", b"0")
         totals = []
 
         async def write(zk):
             for _ in range(adds_each):
-                totals.append(await add(zk))
+                totals.append(await ADDS[name](zk))
 
         sent.clear()
         await together(write, writers)

@@ -39,8 +39,7 @@ class Story:
 def exclusion(make, make_rival=None):
     class Exclusion(Story):
         async def prepare(self):
-            self.theirs = (make_rival or make)(self.cluster.other, self.path)
-            await self.theirs.acquire()
+            self.theirs = await (make_rival or make)(self.cluster.other, self.path).acquire()
             self.rival_inside = True
 
         async def rival(self):

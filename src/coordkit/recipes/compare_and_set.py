@@ -5,6 +5,7 @@ compares the mzxid. On ZooKeeper a receipt below the node keeps it from going wh
 and the write deletes the receipt, so that a repeat finds none.
 """
 
+import contextlib
 import uuid
 
 from coordkit.base.model import Stat
@@ -30,15 +31,17 @@ from coordkit.errors import (
 _LONGEST_BACKOFF = 1024  # times as long as the attempt took
 
 
-class CompareAndSet:
-    """`read`, then `replace`, until that succeeds."""
+class CompareAndSet(contextlib.ExitStack):
+    """`read`, then `replace`, until that succeeds. The end of its block removes any receipt that is left."""
 
     def __init__(self, zk: Operations, path: str, guard: Guard | None) -> None:
+        super().__init__()
         self._zk = zk
         self._session = zk._session
         self._path = path
         self._guard = guard
         self._losses = 0
+        self._receipts: dict[int, Receipt] = {}  # by the czxid of the node that they keep from going
 
     async def read(self) -> tuple[bytes, Stat | None]:
         """The Stat is None if the node is missing."""
@@ -84,20 +87,24 @@ class CompareAndSet:
 
     async def _write_with_receipt(self, stat: Stat, data: bytes, receipt_parent: str) -> bool:
         session, requests, path = self._session, self._session.requests, self._path
-        with Receipt(session, receipt_parent, [], self._guard) as receipt:
-            await session.call_all([receipt.creation, look := requests.exists(path)])
-            error = receipt.creation.error
-            if isinstance(error, NoAuthError | NoChildrenForEphemeralsError) and error.operation is not None:
-                if receipt_parent != path or path == "/":
-                    raise NoAuthError(path, NO_ROOM_FOR_RECEIPT)
-                return await self._write_with_receipt(stat, data, parent_of(path))
-            if isinstance(error, OutcomeUnknownError):  # only the receipt is in doubt
-                raise (ConnectionLoss if session.machine.session_id else SessionExpiredError)(path)
-            if error and not isinstance(error, NodeExistsError | NoNodeError):
-                raise error_for(error.code, path) if error.code and error.path == receipt.path else error
-            if isinstance(error, NoNodeError) or not (now := look.result()) or now.mzxid != stat.mzxid:
-                return False
+        if (receipt := self._receipts.get(stat.czxid)) and receipt.owner == session.machine.session_id:
             return await self._spend(receipt, stat, data)
+        receipt = self.enter_context(Receipt(session, receipt_parent, [], self._guard))
+        await session.call_all([receipt.creation, look := requests.exists(path)])
+        error = receipt.creation.error
+        if isinstance(error, NoAuthError | NoChildrenForEphemeralsError) and error.operation is not None:
+            if receipt_parent != path or path == "/":
+                raise NoAuthError(path, NO_ROOM_FOR_RECEIPT)
+            return await self._write_with_receipt(stat, data, parent_of(path))
+        if isinstance(error, OutcomeUnknownError):  # only the receipt is in doubt
+            raise (ConnectionLoss if session.machine.session_id else SessionExpiredError)(path)
+        if error and not isinstance(error, NodeExistsError | NoNodeError):
+            raise error_for(error.code, path) if error.code and error.path == receipt.path else error
+        if isinstance(error, NoNodeError) or not (now := look.result()):
+            return False
+        if receipt_parent == path:
+            self._receipts[now.czxid] = receipt
+        return now.mzxid == stat.mzxid and await self._spend(receipt, stat, data)
 
     async def _spend(self, receipt: Receipt, stat: Stat, data: bytes) -> bool:
         requests, path = self._session.requests, self._path
@@ -111,9 +118,10 @@ class CompareAndSet:
                     return False
                 raise error_for(error.code or 0, path) from None
             if not (write.in_doubt and await self._took_effect(receipt, stat, error)):
-                if isinstance(error, NoNodeError):
-                    return False
-                raise
+                if not isinstance(error, NoNodeError):
+                    raise
+                self._receipts.clear()
+                return False
         receipt.is_spent = True
         return True
 

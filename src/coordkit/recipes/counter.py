@@ -39,15 +39,16 @@ class Counter:
 
     async def add(self, amount: int = 1, *, guard: Guard | None = None) -> int:
         """Add exactly once, and return the new value."""
-        session, node = self._zk._session, CompareAndSet(self._zk, self.path, guard)
+        session = self._zk._session
         fits = max(abs(_integer(amount)), abs(self._default)) < 2**63
-        while True:
-            # The server adds by itself, unless it is ZooKeeper, or the node is missing or has other data.
-            with contextlib.suppress(UnimplementedError, NoNodeError, BadArgumentsError):
-                if fits:
-                    addition = session.requests.add(self.path, amount, self._default)
-                    return int((await commit(session, [addition], guard))[4:])
-            data, stat = await node.read()
-            total = self._decode(data) + amount
-            if await node.replace(stat, b"%d" % total):
-                return total
+        with CompareAndSet(self._zk, self.path, guard) as node:
+            while True:
+                # The server adds, unless it is ZooKeeper, or the node is missing or has other data.
+                with contextlib.suppress(UnimplementedError, NoNodeError, BadArgumentsError):
+                    if fits:
+                        addition = session.requests.add(self.path, amount, self._default)
+                        return int((await commit(session, [addition], guard))[4:])
+                data, stat = await node.read()
+                total = self._decode(data) + amount
+                if await node.replace(stat, b"%d" % total):
+                    return total

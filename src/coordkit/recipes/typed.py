@@ -58,9 +58,9 @@ class TypedNode(Generic[T]):
     async def set(self, value: T, *, guard: Guard | None = None) -> None:
         """Replace whatever is there, creating the node and its parents if need be."""
         data = await self._unlocked(self._codec.encode, value)
-        node = CompareAndSet(self._zk, self.path, guard)
-        while not await node.replace(await self._zk.exists(self.path), data):
-            pass
+        with CompareAndSet(self._zk, self.path, guard) as node:
+            while not await node.replace(await self._zk.exists(self.path), data):
+                pass
 
     async def update(self, change: Callable[[T], Any], *, guard: Guard | None = None) -> T:
         """Store `change(current)` and return it. `change` runs again if somebody else wrote first.
@@ -68,18 +68,19 @@ class TypedNode(Generic[T]):
         Stored fields that the class does not know are kept. If it cannot be told which item of a list they
         belong to, InvalidDataError is raised.
         """
-        session, node = self._zk._session, CompareAndSet(self._zk, self.path, guard)
-        while True:
-            old, stat = await node.read()
-            try:
-                value: T = await session.callers.run_user_code(change, await self._value(old, stat))
-                new = await self._unlocked(self._codec.encode, value, old)
-            except Exception:
-                if not await self._was_stale(stat):
-                    raise
-                continue
-            if await node.replace(stat, new):
-                return value
+        session = self._zk._session
+        with CompareAndSet(self._zk, self.path, guard) as node:
+            while True:
+                old, stat = await node.read()
+                try:
+                    value: T = await session.callers.run_user_code(change, await self._value(old, stat))
+                    new = await self._unlocked(self._codec.encode, value, old)
+                except Exception:
+                    if not await self._was_stale(stat):
+                        raise
+                    continue
+                if await node.replace(stat, new):
+                    return value
 
     async def _was_stale(self, stat: Stat | None) -> bool:
         """A refusal, too, must rest on the current value."""
