@@ -183,7 +183,6 @@ async def perform(cluster, story, fault):
     await cluster.zk.sync()
     await until(nothing_left)
     await story.verify(finished)
-    assert not cluster.zk._session.owners
     return finished
 
 

@@ -66,7 +66,6 @@ class Session:
         self.lock = threading.RLock()
         self.link: Link | None = None
         self.observers: dict[Callable[[State], object], None] = {}
-        self.owners: dict[tuple[str, object], list[Any]] = {}  # the holds of each lock path and caller
         self.stalls = 0  # how often the process stood still for long enough to endanger a hold
         self.is_closing = False
         self.finish_timeout = 0.0
