@@ -173,7 +173,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (500, 1000))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
-def test_the_member_sheds_its_starters_habits_and_names_those_that_it_cannot(tmp_path):
+def test_the_member_sheds_its_starters_habits_or_else_names_them_and_makes_way(tmp_path):
     with attachers(tmp_path) as start:
         starter = start("print(); sys.stdin.read()", before=HABITS, stderr=subprocess.PIPE)
         starter.stdout.readline()
@@ -182,11 +182,14 @@ def test_the_member_sheds_its_starters_habits_and_names_those_that_it_cannot(tmp
         assert member.rlimit(psutil.RLIMIT_NOFILE)[0] > 128
         assert member.rlimit(psutil.RLIMIT_CPU)[0] == 1000
         assert member.ionice().ioclass != psutil.IOPRIO_CLASS_IDLE
-        with coordkit.sync.attach(tmp_path):
-            warning = starter.stderr.readline()
-        assert "ulimit -t" in warning and "ulimit -f" not in warning
-        assert ("nice" in warning.rpartition(":")[2]) == (member.nice() > 0)
-        assert member.nice() <= 0 or os.geteuid() != 0
+        with coordkit.sync.attach(tmp_path) as zk, zk.lock("/job") as held:
+            kept = starter.stderr.readline().rpartition(":")[2]
+            assert "ulimit -t" in kept and "ulimit -f" not in kept
+            assert ("nice" in kept) == (member.nice() > 0)
+            assert member.nice() <= 0 or os.geteuid() != 0
+            starter.communicate(timeout=20)
+            assert member_of(tmp_path, other_than=member).rlimit(psutil.RLIMIT_CPU)[1] == psutil.RLIM_INFINITY
+            zk.create("/after", guard=held)
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ apart = _this.apart
 handle_of = _this.handle_of
 leave_parent = _this.leave_parent
 shed_habits = _this.shed_habits
+habits = _this.habits
 check_command = _this.check_command
 
 CAN_REMOVE_OPEN_FILES = _this.CAN_REMOVE_OPEN_FILES

@@ -30,7 +30,6 @@ _LIMITS = {
     "-f": resource.RLIMIT_FSIZE,
     "-d": resource.RLIMIT_DATA,
     "-v": resource.RLIMIT_AS,
-    "-u": resource.RLIMIT_NPROC,
 }
 
 
@@ -69,37 +68,38 @@ def leave_parent(start_again: Callable[..., object] | None) -> None:
         os._exit(0)
 
 
-def shed_habits() -> list[str]:
-    """Drop the priority and soft limits that this process inherited. Returns those that remain.
+def shed_habits() -> None:
+    """Drop the priority and limits that this process inherited, as far as it may.
 
     Call it before any thread starts, since on Linux each has a priority of its own.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    kept = []
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, min(0, os.getpriority(os.PRIO_PROCESS, 0)))
-    if (niceness := os.getpriority(os.PRIO_PROCESS, 0)) > 0:
-        kept.append(f"nice {niceness}")
     if sys.platform == "linux":
         _shed_disk_priority()
         with contextlib.suppress(OSError):
-            if os.sched_getscheduler(0) in (os.SCHED_IDLE, os.SCHED_BATCH):
-                kept.append("a background scheduling policy")
-                os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-                kept.pop()
-    for option, limit in _LIMITS.items():
-        hard = resource.getrlimit(limit)[1]
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    for limit in (*_LIMITS.values(), resource.RLIMIT_NPROC):
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(limit, (hard, hard))
-        # Most systems limit the number of processes, for everyone.
-        if resource.getrlimit(limit)[0] != resource.RLIM_INFINITY and limit != resource.RLIMIT_NPROC:
-            kept.append(f"ulimit {option}")
-    if 0 <= (files := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < _USUAL_FILES:
-        try:
+            resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
+    if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < _USUAL_FILES:
+        with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (_USUAL_FILES, _USUAL_FILES))
-        except (ValueError, OSError):
-            kept.append(f"ulimit -n {files}")
-    return kept
+
+
+def habits() -> list[str]:
+    """Those of this process that it takes a privilege to shed."""
+    hard = {option: resource.getrlimit(limit)[1] for option, limit in _LIMITS.items()}
+    found = [f"ulimit {option}" for option in hard if hard[option] != resource.RLIM_INFINITY]
+    if 0 <= (files := resource.getrlimit(resource.RLIMIT_NOFILE)[1]) < _USUAL_FILES:
+        found.append(f"ulimit -n {files}")
+    with contextlib.suppress(OSError):  # a sandbox may hide these
+        if (niceness := os.getpriority(os.PRIO_PROCESS, 0)) > 0:
+            found.append(f"nice {niceness}")
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_IDLE:
+            found.append("chrt --idle")
+    return found
 
 
 def _shed_disk_priority() -> None:

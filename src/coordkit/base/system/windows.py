@@ -56,8 +56,12 @@ def leave_parent(start_again: Callable[..., object] | None) -> None:
     os._exit(0)
 
 
-def shed_habits() -> list[str]:
-    return []  # `leave_parent` has done it
+def shed_habits() -> None:
+    """`leave_parent` has done it."""
+
+
+def habits() -> list[str]:
+    return []
 
 
 def check_command(argv: Sequence[str]) -> None:

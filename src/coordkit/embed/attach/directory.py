@@ -121,6 +121,10 @@ class SharedDirectory:
     def living_sessions(self) -> set[int]:
         return {_session(text)[0] for text in self._living_files()}
 
+    def living_habits(self) -> list[list[str] | None]:
+        """None for an attacher of 0.2.0."""
+        return [_fields(text).get("habits") for text in self._living_files()]
+
     def admin_login(self) -> tuple[str, str]:
         """The credentials of the member's super user."""
         with open(self.file(PASSWORD)) as file:
@@ -137,7 +141,7 @@ class Lifeline:
         try:
             system.try_lock(self._file, shared=False)  # nobody else knows of it
             self._stat = os.fstat(self._file.fileno())
-            fields = {**attacher._asdict(), "home": _home(self._file)}
+            fields = {**attacher._asdict(), "home": _home(self._file), "habits": system.habits()}
             with open(draft, "r+b", opener=system.open_private) as text:
                 text.write(_SESSION_LINE % (0, b"") + json.dumps(fields).encode())
             os.rename(draft, self.path)  # only now, or the member could take it for a dead one's

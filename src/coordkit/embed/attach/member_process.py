@@ -34,6 +34,7 @@ from coordkit.embed.attach.choice import (
 from coordkit.embed.attach.cleaners import keep_cleaners_away
 from coordkit.embed.attach.controls import Controls, Starter
 from coordkit.embed.attach.directory import CLIENTS, CONTROL, RUNNING, SharedDirectory, open_private
+from coordkit.embed.attach.habits import Habits
 from coordkit.embed.attach.library import RunningLibrary
 from coordkit.embed.attach.member_config import config_for, remember, remembered_settings
 from coordkit.embed.service import Endpoints, Service
@@ -62,14 +63,13 @@ class AttachedMember:
         library: list[int],
         settings: ConfigValues | None,
         starter: Starter,
-        habits: list[str],
     ) -> None:
         self._directory = directory
         self._early_control = directory.listen_early()
         self._library = RunningLibrary(library, directory.living_attachers())
         self._settings = settings
         self._starter = starter
-        self._habits = habits  # of its starter, that it could not shed
+        self._habits = Habits(directory)
         self._config = config_for(directory, settings)
         self._service = Service(self._config, self, attached=True)
         self._controls = Controls(self._service)
@@ -83,7 +83,6 @@ class AttachedMember:
 
     def run(self) -> None:
         raise_descriptor_limit(self._config)
-        self._warn_of_habits()
         logging.getLogger().addHandler(self._controls)
         signal.signal(signal.SIGTERM, self._on_signal)
         self._own(self._directory.file(RUNNING))
@@ -92,15 +91,6 @@ class AttachedMember:
         if self._failure:
             self._controls.say_last(str(self._failure))
             raise self._failure
-
-    def _warn_of_habits(self) -> None:
-        if self._habits:
-            logger.warning(
-                "the member of %s may not shed the priority and limits of the process that started it, which "
-                "now hold for every attacher: %s",
-                self._directory.path,
-                ", ".join(self._habits),
-            )
 
     def _own(self, path: str) -> None:
         self._own_files = {**self._own_files, path: os.stat(path).st_ino}
@@ -158,16 +148,14 @@ class AttachedMember:
         try:
             self._attachers.look_for_new()
             living = self._directory.living_attachers()
+            bad_habits = self._habits.reason_to_restart(len(living))
         except OSError:  # out of descriptors; or removed, which the patrol deals with
             return
         rules = self._service.driver.member.machine.state.rules
         self._offer_rules(living)
-        if len(living) > 1:  # so far only member.log has it, which is enough while nobody else suffers
-            self._warn_of_habits()
-            self._habits = []
         if not living:
             self._stop("stopping, since nobody is attached")
-        elif reason := reason_to_restart(living, self._library.serves, rules, self._settings):
+        elif reason := reason_to_restart(living, self._library.serves, rules, self._settings) or bad_habits:
             self._stop(f"restarting {reason}")
 
     def _offer_rules(self, living: list[Attacher]) -> None:
@@ -257,7 +245,7 @@ def _take_turn(directory: SharedDirectory) -> io.FileIO | None:
 def main() -> None:
     path, library, passed_lock, line = sys.argv[1:]
     directory, starter, settings = SharedDirectory(path), Starter(int(line)), None
-    habits = system.shed_habits()
+    system.shed_habits()
     log_file = _LogFile(directory.log_file, maxBytes=LOG_FILE_BYTES, backupCount=1)
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[log_file]
@@ -266,7 +254,7 @@ def main() -> None:
         running = passed_lock.isdigit() or _take_turn(directory)  # either way it only has to stay open
         if running:
             settings = latest_settings(directory.living_attachers()) or remembered_settings(directory)
-            AttachedMember(directory, json.loads(library), settings, starter, habits).run()
+            AttachedMember(directory, json.loads(library), settings, starter).run()
         else:
             starter.tell("started")
     except (CoordkitError, OSError) as error:
