@@ -112,6 +112,12 @@ def test_a_directory_is_locked_while_in_use_under_any_name(tmp_path):
     assert read(tmp_path / "alias").entries == []
 
 
+def test_a_directory_belongs_to_nobody_until_its_member_has_promised_something(tmp_path):
+    assert read(tmp_path).directory_id != read(tmp_path, member=2).directory_id
+    write([Epochs(1, 0)], tmp_path, member=3)
+    assert read(tmp_path, member=3).directory_id == read(tmp_path, member=3).directory_id
+
+
 @pytest.mark.parametrize("identity_lost", [False, True])
 def test_a_directory_knows_its_member(tmp_path, identity_lost):
     write([entry(1)], tmp_path)

@@ -27,13 +27,11 @@ from coordkit.server.config import MemberConfig
 from coordkit.server.own_identity import new_member_id
 from coordkit.server.restore_marker import IN_PLACE_MARKER, MARKER, refuse_if_marked
 from coordkit.store.state import Database
+from coordkit.zab.founding import CLOCK_ORIGIN, MAX_EPOCH
 from coordkit.zab.interfaces import BeginSnapshot, Epochs, FinishSnapshot, SnapshotChunk
 from coordkit.zab.membership import EnsembleMembership, Server, format_servers
 
-CLOCK_ORIGIN = 1_704_067_200  # 2024-01-01
 EPOCH_MARGIN = 100  # for a burst of elections in an ensemble that was itself restored a moment ago
-# Session ids are zxids, and their bit 62 is taken. This leaves room for a million elections.
-MAX_EPOCH = 2**30 - 2**20
 CLOCK_SKEW_SECONDS = 300
 _MEMBER_FILE = re.compile(r"(identity|(log|snapshot)\.[0-9]{10})(\.tmp)?")
 _PathLike = str | os.PathLike[str]
