@@ -88,6 +88,7 @@ def context():
         "pages": [1, 2],
         "path": "/path",
         "render": lambda held: held.check(),
+        "report": list,
         "row": {},
         "scheduler": work,
         "serve": work,

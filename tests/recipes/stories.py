@@ -485,7 +485,7 @@ class Started(Holding):
 
     async def lead(self, held, me):
         self.calls[me] += 1
-        await self.work("election", held)
+        await self.call(self.work("election", held))  # a cancellation here is one more failure
         if self.calls[me] == 1:
             raise SystemExit
         if self.calls[me] > 2:
@@ -531,6 +531,7 @@ class Started(Holding):
 class StartedShares(Started):
     async def share(self, share, me):
         self.calls[me] += 1
+        await self.call(self.linger())
         if self.calls[me] == 1:
             raise OSError
         if any(self.inside[item] for item in share.items):
