@@ -219,7 +219,6 @@ def test_an_interrupt_at_any_call_leaves_no_node(zk, within, recipe):
             kept = error  # a traceback that lives on must not keep the lock
         else:
             break
-        forget()
         with lock:
             pass
         forget()

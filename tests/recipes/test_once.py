@@ -2,6 +2,7 @@ import contextlib
 import contextvars
 import math
 import signal
+import time
 
 import anyio
 import pytest
@@ -12,6 +13,7 @@ from coordkit.client.driver import plain_task_group
 from coordkit.wire.codes import Op
 from coordkit.wire.jute import MULTI_HEADER
 from tests.support.clients import everywhere, mostly_slow
+from tests.support.java import JavaEnsemble
 
 
 @everywhere
@@ -110,6 +112,17 @@ async def test_without_ttl_nodes_successes_share_the_cost_of_forgetting(coord_si
         else:
             left = set(await zk.get_children("/once/done"))
             assert left == {"kept", "0", "17", "18", "19"}
+
+
+@pytest.mark.slow
+@pytest.mark.java
+def test_marks_are_forgotten_on_a_zookeeper_without_ttl_nodes(tmp_path):
+    with JavaEnsemble(tmp_path, 1) as ensemble, coordkit.sync.connect(ensemble.hosts) as zk:
+        for key, seconds in {"kept": None, "long": 3600, "brief": 0.001}.items():
+            assert zk.once("/once", key, forget_after=seconds).run(list)
+        assert zk.once("/once", "new", "me", forget_after=60).run(time.sleep, 0.01)
+        assert sorted(zk.get_children("/once/done")) == ["kept", "long", "new"]
+        assert zk.get("/once/done/new")[0] == b"me\x0060" and not zk.get_ephemerals()
 
 
 async def test_a_success_costs_three_writes(coord_sim):

@@ -110,6 +110,25 @@ def test_the_consumer_of_a_generator_is_told_of_the_loss(backend):
     in_virtual_time(story, backend)
 
 
+def test_a_consumer_that_cannot_be_told_does_not_end_in_silence(caplog):
+    async def story(ensemble, zk):
+        async def terms():
+            async with election:
+                yield
+
+        async def consume():
+            async for _ in terms():
+                election.resign()
+                await asyncio.sleep(100)
+
+        election = zk.election("/e")
+        await asyncio.wait([asyncio.create_task(consume())])
+        await asyncio.sleep(1)
+        assert "aclosing" in caplog.text and await election.acquire(blocking=False)
+
+    in_virtual_time(story)
+
+
 def test_a_task_that_outlives_a_failed_block_cannot_write():
     async def story(ensemble, zk):
         async def straggle():

@@ -9,10 +9,15 @@ import traceback
 from typing import Any
 
 from coordkit.client.fence import OUTAGES, stems_from
+from coordkit.client.session import log
 from coordkit.errors import LockLostError
 
 _scopes_of: dict["asyncio.Task[Any]", list["AsyncioScope"]] = {}  # outermost first
 _MESSAGE = "the hold was lost"
+_NOBODY_TOLD = (
+    "task %s was cancelled because a generator that it read lost its hold %r; "
+    "read the generator in `contextlib.aclosing`, and the task gets LockLostError instead"
+)
 # Before Python 3.13, a TaskGroup whose child fails after its body has ended leaves the task cancelling.
 _COUNT_CAN_BE_STALE = sys.version_info < (3, 13)
 
@@ -94,6 +99,8 @@ class AsyncioScope:
             for scope in waiting:
                 scope.cancel()
         if task is not asyncio.current_task():  # a generator or fixture that another task closes
+            if self._requested and task.cancelled():
+                log.error(_NOBODY_TOLD, task.get_name(), self.hold.path)
             return False
         for _ in range(_forgotten_requests(error, task)):
             task.uncancel()

@@ -122,7 +122,6 @@ class KeyLock(BaseLock[Held]):
         data, ttl, release = self.identifier.encode(), self._forget_after, contender.deletes()
         contender.forget_watches()
         held._end()
-        contender.path, contender.creation = "", None  # the node goes with the mark, and never before it
 
         def mend(error: ZookeeperError) -> bool:
             nonlocal data, ttl, release
@@ -136,9 +135,11 @@ class KeyLock(BaseLock[Held]):
                 return False
             return True
 
-        mark = await record(
+        marking = record(
             session, lambda: requests.multi([*release, requests.create(self._mark, data, ttl=ttl)]), mend
         )
+        contender.path, contender.creation = "", None  # the node goes with the mark, and never before it
+        mark = await marking
         if not isinstance(mark.error, NodeExistsError):
             mark.result()
         if ttl != self._forget_after:

@@ -1,6 +1,6 @@
 """Writing down that a job has ended, so that nobody runs it again."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from coordkit.client.core.calls import Call
@@ -14,10 +14,10 @@ from coordkit.errors import (
 )
 
 
-async def record(
+def record(
     session: Session, make: Callable[[], Call[Any]], mend: Callable[[ZookeeperError], bool] = lambda _: False
-) -> Call[Any]:
-    """Make a write that is harmless to repeat, and return its last attempt.
+) -> Awaitable[Call[Any]]:
+    """Send at once a write that is harmless to repeat. Awaiting the result gives its last attempt.
 
     The work is done, so the write goes on through cancellation, outages and new sessions. It is queued ahead
     of the release that follows, so the next holder sees it. Only the wait ends, after a session timeout.
@@ -33,7 +33,12 @@ async def record(
             if error is None or isinstance(error, ConnectionClosedError) or not (unanswered or mend(error)):
                 return
 
+    async def last_attempt() -> Call[Any]:
+        if not await session.wait(answered, session.now() + session.machine.timeout):
+            raise OutcomeUnknownError(
+                make().path, "the job has ended, but that is not yet known to be recorded"
+            )
+        return attempts[-1]
+
     session.start(insist(), answered.set)
-    if not await session.wait(answered, session.now() + session.machine.timeout):
-        raise OutcomeUnknownError(make().path, "the job has ended, but that is not yet known to be recorded")
-    return attempts[-1]
+    return last_attempt()
