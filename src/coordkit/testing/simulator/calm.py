@@ -71,7 +71,11 @@ class Calm:
             return
         right, client = tree.nodes[flips.NODE], self._connect("writer", sorted(others), 50)
         checker.dismiss()
-        cluster.on_event = checker.heard
+        # A member that took its tree from the leader is no witness for it, so the leader may rebuild too.
+        may_tie = any(getattr(cluster.member(m).peer.role, "synced_by", "") == "SNAP" for m in others)
+        cluster.on_event = lambda event: (
+            None if may_tie and "rebuilds" in event.text else checker.heard(event)
+        )
         cluster.record(victim.id, "a bit flips in a write")
         checker.spoil(victim, flips.in_a_write)
         for _ in range(self._rng.choice((0, 4))):

@@ -34,6 +34,10 @@ class Ledger:
             if isinstance(write, Entry):
                 self._holders[write.zxid].add(directory)
 
+    def has_lost_seat(self, member: int, process: int) -> bool:
+        seat = self.membership.directories.get(member) if self.membership else None
+        return seat is not None and (seat == VACANT or self._named[seat].process != process)
+
     def commit(self, zxid: int, new: EnsembleMembership | None, latest: EnsembleMembership) -> None:
         """`new` is the entry, if that is a membership. `latest` is in force already, and may fill a seat."""
         old = self.membership

@@ -11,12 +11,13 @@ from coordkit.errors import DamagedDataError
 from coordkit.sim.cluster import SimCluster
 from coordkit.sim.network import End, Node
 from coordkit.sim.process import Crash, Process
-from coordkit.testing.simulator import flips, identities, old_copies
+from coordkit.testing.simulator import flips, old_copies
 from coordkit.testing.simulator.checker import InvariantChecker
 from coordkit.testing.simulator.losses import Losses
 from coordkit.testing.simulator.operator import Operator
 from coordkit.testing.simulator.plan import Fault, Plan
 from coordkit.testing.simulator.replicas import Replicas
+from coordkit.testing.simulator.twins import Twins
 from coordkit.testing.simulator.workload import Workload
 from coordkit.zab.follower import Follower
 
@@ -69,6 +70,7 @@ class Nemesis:
         self._before_start: dict[int, Callable[[Process], object]] = {}  # what a process is in for
         self.replicas = Replicas(cluster, checker, plan.voters) if plan.discover else None
         self.losses = Losses(cluster, plan, checker, self.replicas.unlisted if self.replicas else set())
+        self._twins = Twins(cluster, checker, self.losses, self.replicas)
         if self.replicas:
             self._orchestrate(self.replicas)
         checker.on_new_phase = self._consider_ambush
@@ -126,6 +128,8 @@ class Nemesis:
 
     def _consider_ambush(self, process: Process) -> None:
         assert process.member
+        if self._twins.clones_a_sole_voter():
+            self._scheduler.call_later(0, self._cure, self._twins.remove)
         role = process.member.peer.role
         rare = isinstance(role, Follower) and role.synced_by == "TRUNC" and not role.serving
         if rare and self._raging and self._rng.random() < 0.3:
@@ -155,6 +159,8 @@ class Nemesis:
     # Processes
 
     def _restart_later(self, process: Process) -> None:
+        if process is self._twins.original:  # a call that is refused would say that it has moved
+            self._cluster.network.powered_off.add(process.id)
         self._scheduler.call_later(self._duration() if self._raging else 0, self._start, process)
 
     def _start(self, process: Process) -> None:
@@ -227,7 +233,7 @@ class Nemesis:
     def _wipe(self, process: Process) -> bool:
         if self._checker.committed and not self.replicas and self._rng.random() < 0.5:
             process.settings = attrs.evolve(process.settings, join=True)
-        if not self.losses.take(process):
+        if (self.replicas and process is self._twins.original) or not self.losses.take(process):
             return False
         self._crash(process)
         if self.replicas:
@@ -261,20 +267,15 @@ class Nemesis:
         return where is not None
 
     def _add_twin(self, process: Process, *, cloned: bool) -> bool:
-        """It may take the member's seat and then vanish, which the ensemble must bear as a lost disk."""
-        checker, rng = self._checker, self._rng
-        if checker.reused_id is not None or not checker.committed or not self.losses.take(process):
-            return False
-        checker.reused_id = process.settings.id
-        own_address = self._plan.discover or rng.random() < 0.7
-        twin = identities.add_twin(self._cluster, process, cloned=cloned, own_address=own_address)
-        if cloned and process.id in checker.damaged:
-            checker.damaged.add(twin.id)
-        self._start(twin)
-        self._cures[partial(identities.remove, self._cluster, twin)] = None
-        sequel = rng.choice((self._crash, self._isolate, partial(self._part_twins, twin)))
-        self._scheduler.call_later(self._ticks(rng.choice((0, 1))), self._if_raging, sequel, process)
-        return True
+        twin = None if process.id in self._before_start else self._twins.add(process, cloned=cloned)
+        if twin:
+            self._start(twin)
+            self._cures[self._twins.remove] = None
+            sequel = self._rng.choice((self._crash, self._isolate, partial(self._part_twins, twin)))
+            self._scheduler.call_later(
+                self._ticks(self._rng.choice((0, 1))), self._if_raging, sequel, process
+            )
+        return twin is not None
 
     def _part_twins(self, twin: Process, original: Process) -> None:
         """So that each side would have a majority, if both counted."""
@@ -414,7 +415,8 @@ class Nemesis:
         self._cure_later(partial(replicas.lies.clear))
 
     def _restart_after(self, change: Callable[[Process], object], process: Process) -> None:
-        self._before_start[process.id] = change
+        if process is not self._twins.original:
+            self._before_start[process.id] = change
         self._cluster.stop(process.id) if self._rng.random() < 0.7 else self._crash(process)
 
     def _replace(self, replicas: Replicas, process: Process) -> bool:
@@ -425,7 +427,7 @@ class Nemesis:
 
     def _scale_away(self, replicas: Replicas, process: Process) -> bool:
         """Not during a founding: DNS that hides a founder is a lie, and those have their limits."""
-        if (
+        if process is self._twins.original or (
             self._scheduler.now
             and self._checker.ids(self._plan.members[: self._plan.voters]) & self._checker.empty
         ):

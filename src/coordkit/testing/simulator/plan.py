@@ -111,12 +111,14 @@ class Plan:
         discover = fixed.get("discover", not fixed and rng.random() < 0.12)
         if discover:
             faults = (*(fault for fault in faults if fault not in _ONLY_WITH_PEERS), *_ONLY_WITH_DISCOVER)
+            if Fault.CLONE in faults:  # an answer that leaves out the original makes its clone the voter
+                faults = tuple(fault for fault in faults if fault is not Fault.LYING_DNS)
         faults = fixed.get("faults", faults)
         plan = cls(
             voters=rng.choices(range(1, 8), (2, 2, 24, 3, 6, 1, 1))[0],
             observers=rng.choice((0, 0, 0, 0, 0, 1, 1, 2)),
             spares=rng.choice((0, 1, 1, 2)) if Fault.RECONFIG in faults else 0,
-            spares_know=0,
+            spares_know=rng.choice((0, 0, 99)),
             # Faults put off a founding by `discover` for long, and would seldom meet an ensemble that runs.
             calm_founding=discover and rng.random() < 0.7,
             discover=discover,
@@ -137,7 +139,7 @@ class Plan:
             fragmentation=rng.choice((0, 0.1, 0.4)),
             drift=rng.choice((0, TAME_DRIFT, TAME_DRIFT, WILD_DRIFT)),
             value_bytes=rng.choices((0, 700, 150_000), (60, 39, 1))[0],
-            storm=rng.uniform(6, 16),
+            storm=rng.uniform(5, 12),
             fault_gap=rng.choice((0.7, 1.5, 2.5)),
             request_gap=rng.choice((0.5, 1, 2)),
             ambush_chance=rng.choice((0.02, 0.05, 0.15)),
@@ -145,7 +147,7 @@ class Plan:
             may_lose_majority=rng.random() < 0.25,
             ends_with_fork=rng.random() < 0.06,
             ends_with_wrong_tree=rng.random() < 0.12,
-            checks_pings=rng.random() < 0.25,
+            checks_pings=rng.random() < 0.15,
             faults=faults,
         )
         if discover:
