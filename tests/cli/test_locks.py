@@ -132,6 +132,18 @@ def test_the_command_is_stopped_when_the_ensemble_goes_silent(spawn, tmp_path):
         assert process.returncode == 76
 
 
+@pytest.mark.slow
+def test_the_command_of_a_paused_coordkit_is_stopped_before_its_successor_starts(area, spawn):
+    process = spawn("lock", "/job", "--timeout", 2, "--", *STUBBORN)
+    assert process.stdout.readline().startswith("/job/")
+    watchdog, *family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGSTOP)
+    with area.Lock("/job"):
+        assert family and watchdog.children(recursive=True) == []
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(20) == 76
+
+
 def test_locks_shows_holders_and_waiters(area, cli):
     line = [
         ("a__rlock__", b"r1"),

@@ -4,10 +4,9 @@ Where it has a secret (see `system.listen_at`), the caller sends the first half 
 the second. So neither talks to another user, not even to one who has taken the port of a listener that died.
 """
 
-import hmac
 import socket
 
-from coordkit.base import system, waiting
+from coordkit.base import system
 
 
 def halves(secret: bytes) -> tuple[bytes, bytes]:
@@ -19,6 +18,10 @@ async def connect(path: str) -> socket.socket:
     connection, target, secret = system.dial(path)
     if not secret:
         return connection
+    import hmac  # only here, since every attacher and member loads this module as it starts
+
+    from coordkit.base import waiting
+
     try:
         await waiting.connect(connection, target)
         question, answer = halves(secret)

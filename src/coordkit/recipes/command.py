@@ -34,7 +34,6 @@ class HeldCommand:
         self.send_signal = self._command.send_signal
         # The client gives a hold up this share of a timeout early, and the command must go within it.
         self._grace = self._session.machine.timeout * CLOCK_DRIFT / 2 if kill_after is None else kill_after
-        self._deadline = inf
 
     async def run(self) -> int:
         """The command's `returncode`."""
@@ -52,11 +51,8 @@ class HeldCommand:
         return code
 
     def _tell_deadline(self) -> None:
-        deadline = min(self._session.machine.lease.until, self._held._hold.until)
-        if deadline != self._deadline:
-            self._deadline = deadline
-            # Read in this order, a delay between the clocks makes it earlier.
-            self._command.stop_at(machine_time() - self._session.now() + deadline)
+        # Read in this order, a delay between the clocks makes it earlier.
+        self._command.stop_at(machine_time() + self._held._seconds_left)
 
     async def _keep_telling(self) -> None:
         clock = self._session.clock
