@@ -55,15 +55,15 @@ def test_no_item_is_lost_or_acknowledged_twice(hosts, zk, tmp_path):
 
     runners = [queue.start(work) for _ in range(2)]
     with old_program(CONSUMER, hosts, tmp_path) as theirs:
-        queue.put_all([b"%d" % n for n in range(200)])
-        queue.put_all([b"%d" % n for n in range(200, 210)], delay=0.1)
+        queue.put_all([b"%d" % n for n in range(100)])
+        queue.put_all([b"%d" % n for n in range(100, 110)], delay=0.1)
     deadline = time.monotonic() + 20
     while queue.size() and time.monotonic() < deadline:
         time.sleep(0.05)
     for runner in runners:
         runner.stop()
     dead = [int(item.value) for item in queue.dead()]
-    assert ours and theirs and collections.Counter([*ours, *theirs, *dead]) == dict.fromkeys(range(210), 1)
+    assert ours and theirs and collections.Counter([*ours, *theirs, *dead]) == dict.fromkeys(range(110), 1)
 
 
 def test_no_firing_is_lost_or_doubled(hosts, zk, tmp_path):

@@ -11,7 +11,7 @@ import trio
 import coordkit
 from coordkit.client.core.machine import ClientMachine
 from coordkit.store import writes
-from coordkit.testing.virtual import open_virtual_ensemble
+from coordkit.testing.virtual import ROUND_TRIP_SECONDS, open_virtual_ensemble
 from coordkit.wire.codes import Op
 from tests.support.clients import everywhere, mostly_slow, until
 
@@ -231,6 +231,22 @@ async def test_an_orderly_stop_spends_no_attempt(coord_sim, failures, closes):
                 if not closes:
                     await runner.stop()
         assert seen == [(b"job", failures + 1)] * 3
+
+
+async def test_a_stop_that_meets_a_claim_spends_no_attempt(coord_sim):
+    seen = []
+
+    async def send(item):
+        seen.append(item.attempts)
+
+    async with coord_sim.client() as zk:
+        queue = zk.queue("/q", attempts=1)
+        for step in range(30):
+            await queue.put(b"job")
+            runner = queue.start(send)
+            await trio.sleep(step * ROUND_TRIP_SECONDS / 4)
+            await runner.stop()
+        assert set(seen) == {1} and await queue.dead() == [] and await queue.size() == 30 - len(seen) > 0
 
 
 async def test_a_stop_finishes_the_item_in_progress_and_takes_no_other(coord_sim):

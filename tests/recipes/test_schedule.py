@@ -41,10 +41,14 @@ async def test_each_firing_runs_once_across_a_change_of_leader(cluster):
     ]
     fired = []
 
-    async def job(firing, number):
+    def note(firing, number):
         fired.append((firing.due, number))
         schedules[number].cancel()
 
+    async def note_on_the_loop(firing, number):
+        note(firing, number)
+
+    job = note if cluster.blocking else note_on_the_loop
     await cluster.together(lambda: schedules[0].run(job, 0), lambda: schedules[1].run(job, 1))
     (first, one), (second, other) = fired
     assert (second - first, one + other, first.utcoffset()) == (SECOND, 1, timedelta(hours=9))

@@ -96,7 +96,7 @@ class Item(Held):
         """Calls to send together, and so without waiting: the client may be about to close."""
         requests, elapsed = self._session.requests, self._session.now() - self._claimed_at
         when = Dated(self.priority, self._stat.mtime + int(1000 * (elapsed + wait)), self.attempts)
-        move = [
+        move: list[Call[Any]] = [
             *self._contender.deletes(),
             requests.delete(self._entry, self._stat.version),
             requests.create(child_of(folder, when.prefix), self._value, sequence=True),
@@ -107,14 +107,18 @@ class Item(Held):
     def _lose(self, reason: str) -> None:
         was_held = self._reason is None and not self._released
         super()._lose(reason)
-        if was_held and self._stopped_in_order and self._stat.version:
-            # A version cannot go back, so the entry is made anew, and rewritten once less.
-            requests, entry = self._session.requests, self._entry
-            first, *others = [b""] * (self._stat.version - 1) + [self._value]
-            parts = [requests.check(self.path), requests.delete(entry, self._stat.version)]
-            remade = [requests.create(entry, first), *(requests.set(entry, value) for value in others)]
-            with contextlib.suppress(DataTooLargeError):
-                self._session.send(requests.multi([*parts, *remade]).repeating())
+        if was_held and self._stopped_in_order:
+            self._uncount()
+
+    def _uncount(self) -> None:
+        """A version cannot go back, so the entry is made anew, and rewritten once less."""
+        requests, entry, version = self._session.requests, self._entry, self._stat.version
+        first, *others = [b""] * (version - 1) + [self._value]
+        with contextlib.suppress(DataTooLargeError):
+            parts: list[Call[Any]] = [requests.check(self.path), requests.delete(entry, version)]
+            parts += [requests.create(entry, first), *(requests.set(entry, value) for value in others)]
+            if version:
+                self._session.send(requests.multi(parts).repeating())
 
     def _removal(self) -> Job:
         if self._threads:
@@ -151,6 +155,11 @@ class Delivery(Holdable[Item]):
 
     async def _wait_until_held(self, contender: Contender) -> Item:
         item = await self._claim_or_wait(contender)
+        try:
+            await contender.prove()
+        except BaseException:  # as after a cancel(); nobody has seen the item
+            item._uncount()
+            raise
         if item.attempts <= self._attempts:
             return item
         # Its last attempt ended without a word, as when it killed its consumer.

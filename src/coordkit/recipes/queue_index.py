@@ -95,7 +95,7 @@ class QueueIndex:
                 islice(self.later.due if lists else self._in_order(), min(self._reach, self._most_questions))
             )
             listing = [requests.get_children_and_stat(self.entries)] if lists else []
-            reads = [
+            reads: list[Call[Any]] = [
                 requests.get(self.entries),
                 requests.get(self.later.path),
                 requests.get_children(self.taken),

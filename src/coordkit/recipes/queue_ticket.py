@@ -41,11 +41,11 @@ class Ticket:
 
     def rank(self, claims: list[str]) -> int:
         """How many tickets among these are ahead of it."""
-        if (node := self._node) and node.creation:
-            if isinstance(node.creation.error, NoAuthError | NoNodeError | QuotaExceededError):
+        if (node := self._node) and (creation := node.creation):
+            if isinstance(creation.error, NoAuthError | NoNodeError | QuotaExceededError):
                 node = self._node = None
             else:
-                node.path = node.creation.result()
+                node.path = creation.result()
         tickets = [name for name in claims if name.startswith(_MARK)]
         self.saw_rivals |= len(tickets) > (node is not None)
         if node is None:

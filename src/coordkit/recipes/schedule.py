@@ -88,7 +88,7 @@ class Schedule:
         times = (
             Every(every, timezone) if every is not None else None if cron is None else Cron(cron, timezone)
         )
-        self._timetable = times and Timetable(times, missed, grace, attempts)
+        self._timetable = Timetable(times, missed, grace, attempts) if times else None
 
     @overload
     async def run(self, function: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None: ...
@@ -154,7 +154,7 @@ class Schedule:
         """The next firing by the ensemble's clock, in the schedule's time zone. None while it is paused."""
         if self._timetable is None:
             await self._require_schedule()
-            return (status := await self.status()) and status.next_due
+            return status.next_due if (status := await self.status()) else None
         times, now = self._timetable.times, await ensemble_ms(self._session, child_of(self.path, "clock"))
         if await self._zk.exists(child_of(self.path, "paused")):
             return None

@@ -113,6 +113,8 @@ def decode_history(path: str, data: bytes, stat: Stat) -> History:
 
 def _run(fields: dict[str, Any]) -> ScheduledRun:
     """Fields that a later release may add are left out."""
-    moments = {name: datetime.fromisoformat(fields[name]) for name in _MOMENTS if fields.get(name)}
+    moments: dict[str, Any] = {
+        name: datetime.fromisoformat(fields[name]) for name in _MOMENTS if fields.get(name)
+    }
     known = fields.keys() & {field.name for field in dataclasses.fields(ScheduledRun)}
     return ScheduledRun(**{name: fields[name] for name in known} | moments)
