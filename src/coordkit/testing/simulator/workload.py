@@ -179,7 +179,7 @@ class User:
         line = rng.choice(("/lines/a", "/lines/a/b", f"/lines/{next(self._workload.numbers)}"))
         self.client.submit(requests.line_up(f"{line}/place-", b"", "place-", rng.random() < 0.3, id))
         others: list[Call[Any]] = [
-            requests.check(f"{line}/place-0000000000"),
+            requests.delete(f"{line}/place-0000000000"),
             requests.set(line, b"kept"),
             requests.create(f"{line}/other"),
             requests.delete(f"{line}/other"),
