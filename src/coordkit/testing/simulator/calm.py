@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from coordkit.client.core.calls import Call, State
-from coordkit.sim.cluster import SimCluster
+from coordkit.sim.cluster import Happening, SimCluster
 from coordkit.testing.linearizability import Violation
 from coordkit.testing.simulator import flips
 from coordkit.testing.simulator.checker import InvariantChecker
@@ -73,9 +73,14 @@ class Calm:
         checker.dismiss()
         # A member that took its tree from the leader is no witness for it, so the leader may rebuild too.
         may_tie = any(getattr(cluster.member(m).peer.role, "synced_by", "") == "SNAP" for m in others)
-        cluster.on_event = lambda event: (
-            None if may_tie and "rebuilds" in event.text else checker.heard(event)
-        )
+
+        def heard(event: Happening) -> None:
+            if f"leader {victim.settings.id}, synced by SNAP" in event.text and isinstance(event.node, int):
+                checker.damaged.add(event.node)
+            if not (may_tie and "rebuilds" in event.text):
+                checker.heard(event)
+
+        cluster.on_event = heard
         cluster.record(victim.id, "a bit flips in a write")
         checker.spoil(victim, flips.in_a_write)
         for _ in range(self._rng.choice((0, 4))):

@@ -130,6 +130,7 @@ class InvariantChecker:
         self.reused_id: int | None = None  # stays among `empty`: either of its disks may be the voter
         self.damaged: set[int] = set()  # processes in which a bit has flipped
         self.ledger = Ledger()
+        self.sole_voters: set[int] = set()  # all that were ever a majority alone
         self.deciding_sets: set[frozenset[int]] = set()  # of voters, that a next leader may still need
         self.on_new_phase: Callable[[Process], None] = lambda process: None
         self.on_down: Callable[[Process], None] = lambda process: None
@@ -268,6 +269,8 @@ class InvariantChecker:
             )
         if membership is not member.history.committed_membership:
             self.deciding_sets |= _voter_sets(membership)
+        if membership.is_quorum([member.settings.id]):
+            self.sole_voters.add(member.settings.id)
         if isinstance(role, Leader) and role.established:
             self.empty |= {
                 voter for voter, directory in membership.directories.items() if directory == VACANT

@@ -47,6 +47,6 @@ def at_rest(cluster: SimCluster, checker: InvariantChecker, members: list[int]) 
 
 
 def may_forget(cluster: SimCluster, checker: InvariantChecker, member: int) -> bool:
-    """Whether the others have all that this member has, so that every promise must outlast its old copy."""
+    """Whether its old copy can make no majority that lacks a write, so that every promise must hold."""
     others = [m for m, process in cluster.processes.items() if m != member or process.member]
-    return at_rest(cluster, checker, others)
+    return checker.sole_voters.isdisjoint(checker.ids([member])) and at_rest(cluster, checker, others)
