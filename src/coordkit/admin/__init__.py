@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from coordkit.base.exports import export_lazily
 
 if TYPE_CHECKING:
+    from coordkit.admin.alerting import Collector as Collector
+    from coordkit.admin.alerting import collector as collector
     from coordkit.admin.backups import Backup as Backup
     from coordkit.admin.backups import backup as backup
     from coordkit.admin.checking import Contents as Contents

@@ -1,68 +1,14 @@
-"""`coordkit locks` and `coordkit lock`."""
+"""`coordkit lock`."""
 
 import contextlib
 import os
-import posixpath
 import socket
-from typing import Any
 
 import click
 
-from coordkit import Client, NoAuthError, NoNodeError
 from coordkit.cli.options import Target, seconds, with_target, znode_path
-from coordkit.cli.output import echo_json, echo_table, format_session, format_time, json_option
-from coordkit.cli.reading import list_subtree
 from coordkit.cli.signals import relaying_signals
-from coordkit.recipes.lock import Compat, in_line
-
-
-@click.command()
-@click.argument("path", type=znode_path, default="/")
-@json_option
-@with_target
-async def locks(target: Target, path: str, as_json: bool) -> None:
-    """Show who holds and who waits for each lock and election at or below PATH.
-
-    Those of kazoo, Curator and aiozk are shown too.
-    """
-    async with target.connect() as zk:
-        children = await list_subtree(zk, path)
-        lines = {parent: in_line(names or ()) for parent, names in sorted(children.items())}
-        rows = [row for parent, line in lines.items() if line for row in await _contenders(zk, parent, line)]
-    if hidden := sum(names is None for names in children.values()):
-        click.echo(f"Warning: {hidden} nodes may not be read, so locks below them are missing.", err=True)
-    if as_json:
-        echo_json(rows)
-    else:
-        columns = ["lock", "state", "mode", "token", "session", "since", "identifier"]
-        cells = (["?" if row[column] is None else row[column] for column in columns] for row in rows)
-        echo_table([column.upper() for column in columns], cells)
-
-
-async def _contenders(zk: Client, lock: str, line: list[str]) -> list[dict[str, Any]]:
-    async with zk.batch(raise_errors=False) as batch:
-        reads = [batch.get(posixpath.join(lock, name)) for name in line]
-    rows: list[dict[str, Any]] = []
-    only_readers = True
-    for name, read in zip(line, reads, strict=True):
-        if isinstance(read.error, NoNodeError):
-            continue
-        data, stat = (b"", None) if isinstance(read.error, NoAuthError) else read.result()
-        reader = name.rstrip("0123456789").endswith(("__rlock__", "__READ__"))
-        only_readers &= reader
-        rows.append(
-            {
-                "lock": lock,
-                "node": name,
-                "state": "holds" if only_readers or not rows else "waits",
-                "mode": "shared" if reader else "exclusive",
-                "token": stat and stat.czxid,
-                "session": stat and format_session(stat.ephemeralOwner),
-                "since": stat and format_time(stat.ctime),
-                "identifier": stat and data.decode(errors="backslashreplace"),
-            }
-        )
-    return rows
+from coordkit.recipes.lock import Compat
 
 
 class _CommandFailedError(Exception):
@@ -74,7 +20,7 @@ class _CommandFailedError(Exception):
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option("--wait", type=seconds, help="Give up after so long; 0 does not wait. The default is for ever.")
 @click.option("--shared", is_flag=True, help="Take a read lock.")
-@click.option("--identifier", help="What `locks` shows. The default is HOST:PID.")
+@click.option("--identifier", help="What `top` shows. The default is HOST:PID.")
 @click.option("--compat", type=click.Choice(["kazoo", "curator"]), help="Share the lock with these clients.")
 @click.option("--kill-after", type=seconds, help="From SIGTERM to SIGKILL. The default is timeout / 40.")
 @click.option("--once", "key", metavar="KEY", help="Do nothing if a run with this key has exited with 0.")

@@ -33,7 +33,7 @@ async def status(target: Target, watch: bool, interval: float, ready: bool, as_j
     """
     shown = None
     while True:
-        readings = await _read(target)
+        readings = await read_members(target)
         if readings != shown:
             if watch and not as_json and sys.stdout.isatty():
                 click.clear()
@@ -60,7 +60,7 @@ class _DirectoryDialer(TcpDialer):
             raise ConnectionError("no attached member runs there") from None
 
 
-async def _read(target: Target) -> list[Reading]:
+async def read_members(target: Target) -> list[Reading]:
     if target.directory is None:
         return await probe(parse_hosts(target.hosts)[0], target.dialer(), target.timeout)
     directory = SharedDirectory(target.directory)

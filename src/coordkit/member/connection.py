@@ -37,6 +37,7 @@ WATCH_BYTES = 400  # in the tables, besides its path
 # These may take long and yet have a short reply.
 _SEARCHES = {
     Op.GET_ALL_CHILDREN_NUMBER: HIGH_LOAD_BYTES,
+    Op.FIND_RECIPES: HIGH_LOAD_BYTES,
     Op.GET_EPHEMERALS: HIGH_LOAD_BYTES // 8,
     Op.MULTI_READ: HIGH_LOAD_BYTES // 8,
     Op.GET_LINE: HIGH_LOAD_BYTES // 64,

@@ -43,6 +43,7 @@ from coordkit.recipes.queue_ticket import Ticket
 
 _QUIET_CLAIMS = 16  # after this many without a rival, a consumer spares itself the ticket
 _LONGEST_WAIT = 600
+IDLE_CONSUMER = "idle consumer"
 _EMPTY = "the queue is empty, but for any items that are delayed or being worked on"
 
 
@@ -141,7 +142,7 @@ class Delivery(Holdable[Item]):
     def __init__(self, zk: Operations, index: QueueIndex, attempts: float, timeout: float | None) -> None:
         super().__init__(zk, index.taken, None, timeout)
         self._index, self._attempts = index, attempts
-        self._line = Lock(zk, index.waiting, compat="kazoo")  # which keeps the node
+        self._line = Lock(zk, index.waiting, IDLE_CONSUMER, compat="kazoo")  # which keeps the node
 
     def _prefix(self, unique: uuid.UUID) -> str:
         return unique.hex

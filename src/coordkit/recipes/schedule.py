@@ -52,6 +52,14 @@ class ScheduleStatus:
     """The identifier of the replica that leads, or None if none takes part."""
 
 
+def status_of(history: History, paused: bool, leader: str | None, token: int | None) -> ScheduleStatus:
+    due = moment_of(history.next) if history.next and not paused else None
+    last = next((run for run in reversed(history.runs) if run.outcome != "missed"), None)
+    success = moment_of(history.succeeded) if history.succeeded else None
+    is_running = history.unfinished is not None and history.unfinished.token == token
+    return ScheduleStatus(history.times, paused, due, last, success, is_running, leader)
+
+
 class Schedule:
     """`run(function)`, on any number of replicas, calls the function on one of them for each firing."""
 
@@ -175,15 +183,7 @@ class Schedule:
                 data, stat = await self._zk.get(child_of(self._election.path, name))
                 leader, token = data.decode(errors="replace"), stat.czxid
                 break
-        return ScheduleStatus(
-            history.times,
-            paused,
-            moment_of(history.next) if history.next and not paused else None,
-            next((run for run in reversed(history.runs) if run.outcome != "missed"), None),
-            moment_of(history.succeeded) if history.succeeded else None,
-            history.unfinished is not None and history.unfinished.token == token,
-            leader,
-        )
+        return status_of(history, paused, leader, token)
 
     async def _read(self) -> History | None:
         path = child_of(self.path, "history")

@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from coordkit.base.model import Stat
 from coordkit.errors import ProtocolError
-from coordkit.store import access
+from coordkit.store import access, finding
 from coordkit.store import watches as w
 from coordkit.store.lines import line_of
 from coordkit.store.node import STAT_BYTES
@@ -115,6 +115,11 @@ def get_ephemerals(watches: WatchManager, client: ReadingClient, reader: Reader)
     if prefix.strip() in (b"", ROOT):
         prefix = ROOT
     return pack_buffers(p for p in watches.tree.ephemerals.get(client.session_id, ()) if p.startswith(prefix))
+
+
+def find_recipes(watches: WatchManager, client: ReadingClient, reader: Reader) -> bytes:
+    with watches.tree.many_reads():
+        return finding.find_recipes(watches.tree, reader.buffer(), client.identities)
 
 
 def who_am_i(watches: WatchManager, client: ReadingClient, reader: Reader) -> bytes:
@@ -238,6 +243,7 @@ READS: dict[int, Read] = {
     Op.GET_ACL: get_acl,
     Op.GET_ALL_CHILDREN_NUMBER: get_all_children_number,
     Op.GET_EPHEMERALS: get_ephemerals,
+    Op.FIND_RECIPES: find_recipes,
     Op.WHO_AM_I: who_am_i,
     Op.MULTI_READ: multi_read,
     Op.ADD_WATCH: add_watch,

@@ -47,7 +47,7 @@ CONTAINER = 0  # as a lifetime; any other is a TTL in milliseconds
 # A line goes with its last child: however that goes, or only if a request deletes it.
 UNTIL_EMPTY, UNTIL_LEFT = 0, 1
 _COPIED_BYTES = 4096
-_LIMITS_NAME = quotas.LIMITS_NAME
+_INDEXED_NAMES = frozenset({quotas.LIMITS_NAME, b"entries", b"clock"})
 MAX_MULTI_ACL_BYTES = 4 << 20  # that one multi may store or be checked against, beyond its own size
 
 # What CPython spends besides the bytes themselves. They decide refusals, so they are part of the rules.
@@ -87,6 +87,7 @@ class Tree:
         self.children: dict[bytes, dict[bytes, None]] = {}
         self.ephemerals: dict[int, dict[bytes, None]] = {}  # by session
         self.quotas: set[bytes] = set()  # the paths that have a limits node
+        self.landmarks: set[bytes] = set()  # the paths that end like those in a queue or a schedule
         self.counts_quotas = True  # not under version 1 of the rules
         self.size = self.digest = 0
         self.max_size = NO_LIMITS.tree_bytes  # no write grows `size` past it; a multi checks for itself
@@ -139,8 +140,11 @@ class Tree:
             self.size += _ROW_WEIGHT if owner in self.ephemerals else _ROW_WEIGHT + _GROUP_WEIGHT
             self.ephemerals.setdefault(owner, {})[path] = None
         parent, name = split(path)
-        if name == _LIMITS_NAME and (subject := quotas.subject_of(path)):
-            self.quotas.add(subject)
+        if name in _INDEXED_NAMES:
+            if name != quotas.LIMITS_NAME:
+                self.landmarks.add(path)
+            elif subject := quotas.subject_of(path):
+                self.quotas.add(subject)
         if parent in self.children:
             if parent in self.uniform:
                 del self.uniform[parent]
@@ -209,8 +213,11 @@ class Tree:
         if owner := owner_of(node):
             self.size -= _ROW_WEIGHT + _GROUP_WEIGHT * _discard(self.ephemerals, owner, path)
         parent, name = split(path)
-        if name == _LIMITS_NAME and (subject := quotas.subject_of(path)):
-            self.quotas.discard(subject)
+        if name in _INDEXED_NAMES:
+            if name != quotas.LIMITS_NAME:
+                self.landmarks.discard(path)
+            elif subject := quotas.subject_of(path):
+                self.quotas.discard(subject)
         if name and _discard(self.children, parent, name):
             self.size -= _GROUP_WEIGHT + len(parent)
             self.uniform.pop(parent, None)

@@ -9,6 +9,7 @@ from anyio.to_thread import run_sync
 from coordkit import admin
 from coordkit.admin import (
     Backup,
+    Collector,
     Contents,
     Exported,
     Findings,
@@ -22,12 +23,14 @@ from coordkit.admin import (
     restore,
     set_aside,
 )
+from coordkit.admin.alerting import SCRAPE_SECONDS
 from coordkit.client.operations import Operations
 from coordkit.sync.client import Client
 from coordkit.sync.loops import on_a_loop
 
 __all__ = [
     "Backup",
+    "Collector",
     "Contents",
     "Exported",
     "Findings",
@@ -37,6 +40,7 @@ __all__ = [
     "add_members",
     "backup",
     "check",
+    "collector",
     "export_zookeeper",
     "hand_over",
     "import_zookeeper",
@@ -73,6 +77,11 @@ def _blocking(
         return on_a_loop(function, cast(Operations, _AwaitedClient(zk)), *args, **kwargs)
 
     return call
+
+
+def collector(zk: Client, path: str = "/") -> Collector:
+    """Metrics of the recipes at or below `path`, read on each scrape. It needs the `metrics` extra."""
+    return Collector(path, lambda made: zk._run(made._look, zk._inner, SCRAPE_SECONDS))
 
 
 add_members = _blocking(admin.add_members)

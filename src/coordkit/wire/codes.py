@@ -50,6 +50,9 @@ class Op:
     COMMIT: Final = 1006
     CHECK_UNCHANGED: Final = 1007  # in a commit: a path and its mzxid
     ADD: Final = 1008  # in a commit: a path, an amount and a default; the result is the new data
+    # Request: a path. Reply: the nodes from there down that may have contenders, a queue or a schedule; the
+    # oldest entry of each queue; and how many such nodes an ACL hides.
+    FIND_RECIPES: Final = 1009
 
 
 class Code:
