@@ -122,6 +122,14 @@ def test_a_line_may_outlast_a_session_and_go_when_the_next_leaves(store, zk):
     assert not paths(store)
 
 
+@pytest.mark.parametrize("lines", [("/a/b", "/a"), ("/a/b/c", "/a/d", "/a/b")])
+def test_a_session_may_end_with_places_in_lines_that_lie_within_each_other(store, zk, lines):
+    for line in lines:
+        zk.line_up(line)
+    zk.expire()
+    assert not paths(store)
+
+
 def test_a_refusal_leaves_no_ancestor(store, zk):
     before = tables(store.tree)
     for limits, parent, acl, error in [

@@ -250,8 +250,10 @@ class Tree:
 
     def delete_all(self, paths: Iterable[bytes], zxid: int) -> None:
         """For the end of a session. Each parent, with its data, is copied once."""
-        for parent, count in Counter(map(self._unlink, paths)).items():
+        parents = Counter(map(self._unlink, paths))
+        for parent, count in parents.items():
             self._count_children(parent, -count, zxid)
+        for parent in parents:  # only now, since the end of one line may take another's parent with it
             self.end_line(parent, zxid, with_session=True)
 
     def _unlink(self, path: bytes) -> bytes:
