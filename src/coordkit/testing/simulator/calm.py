@@ -17,29 +17,29 @@ Wait = Callable[[str, Callable[[], object]], None]  # runs the cluster until the
 
 class Calm:
     def __init__(self, cluster: SimCluster, plan: Plan, checker: InvariantChecker, wait: Wait) -> None:
-        self._cluster, self._plan, self._checker, self._wait = cluster, plan, checker, wait
+        self._cluster, self._plan, self._checker, self.wait = cluster, plan, checker, wait
         self._scheduler, self._rng = cluster.scheduler, cluster.scheduler.rng
 
     def _rest(self) -> None:
         cluster = self._cluster
-        self._wait(
+        self.wait(
             "the members to come to rest", lambda: at_rest(cluster, self._checker, [*cluster.processes])
         )
 
     def _connect(self, name: str, members: list[int], ticks: float) -> SimClient:
         client = SimClient(self._cluster, name, members, ticks * self._plan.tick_seconds)
-        self._wait(f"{name} to connect", lambda: client.machine.state is State.CONNECTED)
+        self.wait(f"{name} to connect", lambda: client.machine.state is State.CONNECTED)
         return client
 
     def _do(self, client: SimClient, call: Call[Any]) -> None:
         client.submit(call)
-        self._wait(f"a request of {client.name} to end", lambda: call.done)
+        self.wait(f"a request of {client.name} to end", lambda: call.done)
 
     def check_that_pings_keep_a_session(self) -> None:
         self._rest()
         client = self._connect("pinger", [self._rng.choice(self._plan.members)], 4)
         session, until = client.machine.session_id, self._scheduler.now + 1.5 * client.machine.timeout
-        self._wait("a session's timeout to pass", lambda: self._scheduler.now > until)
+        self.wait("a session's timeout to pass", lambda: self._scheduler.now > until)
         if session in self._checker.session_ended_at:
             raise Violation("session lifetime", f"{session:#x} ended while its client was pinging")
         self._checker.reached["session kept by pings"] += 1
@@ -86,7 +86,7 @@ class Calm:
         for _ in range(self._rng.choice((0, 4))):
             self._do(client, client.requests.create("/later-", sequence=True))
         client.die()
-        self._wait("the wrong tree to be mended", lambda: self._serve_one_tree([*cluster.processes]))
+        self.wait("the wrong tree to be mended", lambda: self._serve_one_tree([*cluster.processes]))
         if cluster.member(victim.id).machine.state.tree.nodes[flips.NODE] != right:
             raise Violation("equal trees", f"all have taken over the wrong tree of member {victim.id}")
         checker.reached["wrong tree mended"] += 1
@@ -108,7 +108,7 @@ class Calm:
             put_back(cluster, member, copy)
         self.restart_and_write(others, "/second-")
         cluster.start(survivor)
-        self._wait("members with different histories to stop or to agree", self._fork_has_ended)
+        self.wait("members with different histories to stop or to agree", self._fork_has_ended)
         failure = cluster.processes[survivor].failure
         if failure and "its history differs" not in str(failure):  # a member that mends would drop its writes
             raise Violation("forks", f"member {survivor} takes another history for damage: {failure}")
@@ -120,12 +120,12 @@ class Calm:
         for member in cluster.processes:
             cluster.crash(member)
         cluster.start(*members)
-        self._wait("the restarted members to serve", lambda: len(cluster.serving()) == len(members))
+        self.wait("the restarted members to serve", lambda: len(cluster.serving()) == len(members))
         client = self._connect(f"writer of {path}", members, 50)
         for _ in range(self._rng.randint(1, 3)):
             self._do(client, client.requests.create(path, sequence=True))
         client.die()
-        self._wait("the writes to reach all", lambda: self._serve_one_tree(members))
+        self.wait("the writes to reach all", lambda: self._serve_one_tree(members))
         return cluster.member(members[0]).history.committed
 
     def _serve_one_tree(self, members: list[int]) -> bool:

@@ -136,7 +136,7 @@ class InvariantChecker:
         self.on_down: Callable[[Process], None] = lambda process: None
         self._log: dict[int, tuple[int, bytes]] = {}  # by the zxid before
         self._pictures: dict[int, _Picture] = {}
-        self._leaders: dict[int, Leader] = {}
+        self.leaders: dict[int, Leader] = {}
         self._dismissed = False
         self._phases: dict[int, tuple[Any, ...]] = {}
         cluster.make_member = partial(_WatchedMember, self)
@@ -285,7 +285,7 @@ class InvariantChecker:
         self.on_new_phase(process)
 
     def _check_leader(self, leader: Leader) -> None:
-        first = self._leaders.setdefault(leader.epoch, leader)
+        first = self.leaders.setdefault(leader.epoch, leader)
         if first is not leader:
             raise Violation(
                 "one leader per epoch",

@@ -26,6 +26,8 @@ class Losses:
             return False
         if checker.committed and not self._founding_is_barred(process, empty):
             return False
+        if not checker.committed:
+            checker.leaders.clear()  # a founding that left no trace may be repeated under the same epoch
         checker.empty = empty
         self.count += 1
         return True

@@ -128,6 +128,7 @@ class Nemesis:
 
     def _consider_ambush(self, process: Process) -> None:
         assert process.member
+        self._cluster.network.powered_off.discard(process.id)  # it may have restarted to mend itself
         if self._twins.clones_a_sole_voter():
             self._scheduler.call_later(0, self._cure, self._twins.remove)
         role = process.member.peer.role

@@ -34,17 +34,14 @@ class Recovery:
     def run(self) -> None:
         """Recover from a survivor, or else start afresh. Either way, fencing tokens must go on growing."""
         cluster, checker = self._cluster, self._checker
-        problems = [
-            process.member.status().problem for process in cluster.processes.values() if process.member
-        ]
+        if self._best_survivor()[0]:
+            self._calm.wait("a member to say how to recover", self._is_explained)
         checker.dismiss()
         cluster.close()
         cluster.heal()
         cluster.scheduler.run_for(2 * self._plan.tick_seconds)  # what they last sent goes nowhere
         cluster.wall_time_at_zero += OUTAGE_SECONDS
         survivor, stored = self._best_survivor()
-        if survivor and not any("coordkit recover" in (problem or "") for problem in problems):
-            raise Violation("progress", f"it stays down, and nobody says how to recover: {problems}")
         if self._rng.random() < 0.3:
             survivor = stored = None
         kept = {path: stored and stored.state.tree.nodes.get(path.encode()) for path in REGISTERS}
@@ -68,6 +65,10 @@ class Recovery:
         }:
             raise Violation("recovery", "the recovered tree is not the survivor's")
         checker.reached["recovery from a survivor" if survivor else "fresh start"] += 1
+
+    def _is_explained(self) -> bool:
+        statuses = [process.member.status() for process in self._cluster.processes.values() if process.member]
+        return any(status.problem is None or "coordkit recover" in status.problem for status in statuses)
 
     def _best_survivor(self) -> tuple[Process, Stored] | tuple[None, None]:
         readable = []

@@ -145,9 +145,10 @@ class _Run:
             user.leave(politely=True)
         if self._operator.admin:
             self._operator.admin.close()
-        if self.plan.checks_pings and self.plan.drift <= TAME_DRIFT:
+        is_calm = self.plan.drift <= TAME_DRIFT and not self.checker.damaged  # a flip may yet be noticed
+        if self.plan.checks_pings and is_calm:
             self._calm.check_that_pings_keep_a_session()
-        if self.plan.slow_links and self.plan.drift <= TAME_DRIFT:
+        if self.plan.slow_links and is_calm:
             if admin := self._operator.admin:  # its last request may yet move the leadership
                 self._wait("the admin to leave", lambda: self._has_left(admin))
             self._calm.check_that_a_large_write_deposes_nobody()

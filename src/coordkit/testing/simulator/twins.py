@@ -61,19 +61,24 @@ class Twins:
         """All must know that it is at its address."""
         if {original.settings.id} in self._checker.deciding_sets:
             return False
-        member, others = original.member, self._cluster.processes.values()
-        return bool(member and member.peer.role.serving and member.history.membership_settled) and all(
-            original.settings.id in other.member.peer.mesh.statuses()
-            for other in others
-            if other.member and other is not original
+        member, own_id = original.member, original.settings.id
+        if not (member and member.peer.role.serving and member.history.membership_settled):
+            return False
+        logged = member.history.membership.servers.get(own_id, member.peer.own_server)
+        others = [other.member for other in self._cluster.processes.values() if other is not original]
+        return logged.address == member.peer.own_server.address and all(
+            own_id in other.peer.mesh.statuses() for other in others if other
         )
 
     def remove(self) -> None:
-        """If the seat has left the original, that is an old copy from now on, and is emptied."""
+        """If the seat has left the original, or may, that is an old copy from now on, and is emptied."""
         cluster, twin, original = self._cluster, self._twin, self.original
         assert twin
         self._twin = self._cloned_id = self.original = None
         cluster.crash(twin.id)
         del cluster.processes[twin.id]
-        if original and self._checker.ledger.has_lost_seat(original.settings.id, original.id):
+        voters_change = len(self._checker.deciding_sets) > 1
+        if original and (
+            voters_change or self._checker.ledger.has_lost_seat(original.settings.id, original.id)
+        ):
             self._replicas.replace(original) if self._replicas else cluster.wipe(original.id)
