@@ -1,17 +1,11 @@
-"""Every program in recipes/, run as its user would run it."""
+"""The programs in recipes/, run as their users would run them. test_services.py has the web services."""
 
-import contextlib
-import http.client
-import os
 import signal
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
-from coordkit import sync
-from tests.support.attached import member_of, members_of
-from tests.support.processes import PortReservations
 from tests.support.waiting import eventually
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -98,85 +92,3 @@ def test_a_sharded_worker_survives_an_error_in_its_job(launch, coord_ensemble):
 def lines_of(path):
     whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [line.split() for line in whole_lines]
-
-
-SERVERS = {
-    "fastapi_scheduler": lambda module, port: ("-m", "uvicorn", f"{module}:app", "--port", port),
-    "gunicorn_job": lambda module, port: ("-m", "gunicorn", f"{module}:app", "-b", f"127.0.0.1:{port}"),
-}
-
-
-@pytest.fixture
-def take_port():
-    with contextlib.closing(PortReservations()) as ports:
-        yield ports.take
-
-
-@pytest.fixture
-def serve(launch, tmp_path):
-    def serve(recipe, port, workers, module=None, env=None, **options):
-        home = {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}  # for gunicorn's control socket
-        return launch(
-            *SERVERS[recipe](module or recipe, port), "--workers", workers, env=home | (env or {}), **options
-        )
-
-    return serve
-
-
-def front_page(port):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as link:
-        link.request("GET", "/")
-        return link.getresponse().read().decode().strip('"')
-
-
-def terms_in(log):
-    """Who ran, in order. Overlap would show as a token after a larger one."""
-    entries = [(int(token), int(who)) for token, who in lines_of(log)]
-    assert entries == sorted(entries)
-    terms = sorted(set(entries))
-    assert len(terms) == len(dict(terms))
-    return [who for _, who in terms]
-
-
-def runner_of_term(count, log):
-    return eventually(lambda: len(found := terms_in(log)) == count and found[-1])
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(120)
-@pytest.mark.parametrize("recipe", SERVERS)
-def test_four_workers_run_one_job(recipe, serve, take_port, tmp_path):
-    (log := tmp_path / "job.log").mkdir()  # so that the job fails at first
-    with open(errors := tmp_path / "errors", "w") as file:
-        service = serve(recipe, port := take_port(), 4, stderr=file)
-    eventually(lambda: "IsADirectoryError" in errors.read_text())
-    log.rmdir()
-    with sync.attach(tmp_path / "data") as zk:
-        eventually(lambda: len(zk.election("/job").contenders()) == 4)
-        assert runner_of_term(1, log) == int(front_page(port))
-        os.kill(runner_of_term(1, log), signal.SIGKILL)
-        second = runner_of_term(2, log)
-        eventually(lambda: len(zk.election("/job").contenders()) == 4)
-        member_of(tmp_path).kill()
-        assert int(front_page(port)) == second == runner_of_term(2, log)
-    before = len(errors.read_text())
-    service.terminate()
-    service.wait(40)
-    eventually(lambda: not members_of(tmp_path))
-    assert "Traceback" not in errors.read_text()[before:]
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(120)
-def test_three_replicas_run_one_job(serve, take_port, tmp_path):
-    program = (RECIPES / "fastapi_scheduler.py").read_text()
-    (tmp_path / "replica.py").write_text(program.replace('"data"', "coordkit.MemberConfig.from_env()"))
-    peers = ",".join(f"{n}=127.0.0.1:{take_port()}" for n in (1, 2, 3))
-    replicas = {}
-    for n in (1, 2, 3):
-        env = {"COORDKIT_ID": str(n), "COORDKIT_PEERS": peers, "COORDKIT_DATA_DIR": f"data/{n}"}
-        replica = serve("fastapi_scheduler", take_port(), 1, "replica", env, stderr=PIPE)
-        assert any("startup complete" in line for line in replica.stderr)  # with or without a quorum
-        replicas[replica.pid] = replica
-    replicas.pop(runner_of_term(1, tmp_path / "job.log")).kill()
-    assert runner_of_term(2, tmp_path / "job.log") in replicas
