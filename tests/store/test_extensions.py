@@ -122,10 +122,11 @@ def test_a_line_may_outlast_a_session_and_go_when_the_next_leaves(store, zk):
     assert not paths(store)
 
 
-@pytest.mark.parametrize("lines", [("/a/b", "/a"), ("/a/b/c", "/a/d", "/a/b")])
-def test_a_session_may_end_with_places_in_lines_that_lie_within_each_other(store, zk, lines):
-    for line in lines:
-        zk.line_up(line)
+def test_a_session_may_end_with_places_in_a_line_and_in_one_below_it(store, zk):
+    (other := Session(store)).line_up("/a")
+    zk.line_up("/a/b")
+    zk.line_up("/a")
+    other.expire()
     zk.expire()
     assert not paths(store)
 
