@@ -13,6 +13,8 @@ from coordkit.client.core.requests import Requests
 from coordkit.client.core.session_lease import SessionLease
 from coordkit.recipes.lock import ReadLock
 from coordkit.recipes.once import KeyLock
+from coordkit.recipes.queue_delivery import Item
+from coordkit.recipes.rate_limit import RateLimit
 from coordkit.recipes.semaphore import Semaphore
 from coordkit.testing.chaos.faults import seed_for
 from tests.recipes import stories
@@ -93,6 +95,16 @@ PLANTED = {
         stories.Semaphore,
         Edit(Semaphore._wait_until_held, "await contender.pause()", "await contender.pause(); break"),
         "too many hold semaphore",
+    ),
+    "a rate limit's pass ignores other callers": (
+        stories.RateLimit,
+        Edit(RateLimit._write, "data, version)", "data)"),
+        "too many passed",
+    ),
+    "an item that is moved also stays": (
+        stories.Failing,
+        Edit(Item._moving, "requests.delete(self._entry, self._stat.version),", ""),
+        "AssertionError",
     ),
     "a reader passes writers": (
         stories.ReadWrite,
