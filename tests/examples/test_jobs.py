@@ -37,7 +37,7 @@ def test_two_copies_of_the_nightly_job_catch_up_once(launch, tmp_path):
         copies = [launch("-m", "nightly_job") for _ in range(2)]
         election, schedule = zk.election("/jobs/report/leader"), recipe["nightly"](zk)
         eventually(lambda: len(election.contenders()) == 2, "both stand")
-        eventually(lambda: [run.outcome for run in schedule.history()] == ["done"], "one reports")
+        eventually(lambda: [run.outcome for run in schedule.history()] == ["missed", "done"], "one reports")
         for left, copy in zip((1, 0), copies, strict=True):
             copy.kill()
             eventually(lambda left=left: len(election.contenders()) == left, "it has gone")

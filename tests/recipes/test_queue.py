@@ -85,6 +85,26 @@ async def test_a_queue_that_has_filled_the_tree_can_be_drained(autojump_clock, c
         assert await zk.queue("/q").size() == 0
 
 
+async def test_a_failing_item_does_not_block_a_full_tree(autojump_clock):
+    async with open_virtual_ensemble(1, max_tree_bytes=30_000) as ensemble, ensemble.client() as zk:
+        queue = zk.queue("/q", attempts=3)
+        await queue.put(b"bad")
+        await fill(lambda: zk.transaction().create(f"/{uuid.uuid4()}").commit())
+        assert [(await fail(queue, 5)).attempts for _ in range(3)] == [1, 2, 3]
+        assert len(await queue.dead()) == 1
+
+
+async def test_an_item_that_cannot_be_set_aside_is_kept_and_reported(coord_sim):
+    async with coord_sim.client() as zk:
+        queue = zk.queue("/q", attempts=1)
+        await queue.put(b"bad")
+        await zk.set_acls("/q/dead", coordkit.READ_ACL_UNSAFE)
+        await fail(queue)
+        with pytest.raises(coordkit.NoAuthError, match="/q/dead"):
+            await queue.get().acquire()
+        assert await queue.size() == 1
+
+
 async def test_the_room_for_claims_is_bounded_and_for_nothing_else(autojump_clock, monkeypatch):
     monkeypatch.setattr(writes, "ROOM_FOR_CLAIMS", 10_000)
     async with open_virtual_ensemble(1, max_tree_bytes=30_000) as ensemble, ensemble.client() as zk:

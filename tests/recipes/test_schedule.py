@@ -10,6 +10,7 @@ import trio
 
 import coordkit
 from coordkit.client.driver import plain_task_group
+from coordkit.testing.virtual import open_virtual_ensemble
 from tests.support.clients import everywhere, mostly_slow, until
 
 NIGHT = datetime(2030, 1, 1, 3, tzinfo=UTC)
@@ -273,6 +274,20 @@ async def test_a_rolling_deploy_spends_no_attempt(coord_sim, attempts, outcome, 
             await trio.sleep(3)
     async with coord_sim.client() as zk:
         assert await history(zk) == [(outcome, starts, "me")]
+
+
+async def test_a_tree_that_fills_during_a_run_does_not_make_it_repeat(autojump_clock):
+    async def fill():
+        with contextlib.suppress(coordkit.QuotaExceededError):
+            for size in itertools.count(0, 20):
+                await zk.set("/ballast", bytes(size))
+
+    async with open_virtual_ensemble(1, max_tree_bytes=12_000) as ensemble, ensemble.client() as zk:
+        await zk.create("/ballast")
+        await ensemble.set_clock(NIGHT - SECOND)
+        zk.schedule("/job", "0 3 * * *", "me").start(fill)
+        await trio.sleep(10)
+        assert await history(zk) == [("done", 1, "me")]
 
 
 async def test_a_stop_lets_the_run_in_progress_finish(coord_sim):

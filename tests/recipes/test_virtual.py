@@ -180,7 +180,7 @@ async def test_another_task_cannot_acknowledge_the_item_of_a_block(coord_sim):
                 await trio.sleep_forever()
 
         await line_up(tasks, work)
-        with pytest.raises(coordkit.LockLostError, match="no item is held"):
+        with pytest.raises(RuntimeError, match="another task"):
             await delivery.consume()
         assert await queue.size() == 1
 

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from math import ceil, inf
 from typing import Any
 
-from coordkit.base.paths import child_of, parent_of
+from coordkit.base.paths import child_of
 from coordkit.client.callbacks import is_failure
 from coordkit.client.core.calls import Call
 from coordkit.client.core.requests import Guard, normal_path
@@ -113,8 +113,8 @@ class Queue:
         while True:
             try:
                 return await commit_once(session, [*creates, *more], self.path, guard)
-            except NoNodeError:  # `taken` too, since a full tree would have no room for it
-                for parent in dict.fromkeys([index.taken, index.entries, parent_of(prefix)]):
+            except NoNodeError:  # all of them, since a full tree would have no room for one
+                for parent in (index.taken, index.later.path, index.dead, index.entries):
                     await self._zk.ensure_path(parent)
 
     def get(self, timeout: float | None = None) -> Delivery:

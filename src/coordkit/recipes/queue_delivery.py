@@ -31,6 +31,7 @@ from coordkit.errors import (
     NodeExistsError,
     NoNodeError,
     OutcomeUnknownError,
+    QuotaExceededError,
     ZookeeperError,
 )
 from coordkit.recipes.contender import Contender, ContenderGoneError
@@ -165,11 +166,12 @@ class Delivery(Holdable[Item]):
             return item
         # Its last attempt ended without a word, as when it killed its consumer.
         item.attempts -= 1
-        for call in (calls := self._setting_aside(item)):
-            self._session.send(call)
+        folder, move = map(self._session.send, self._setting_aside(item))
         await contender.call(self._session.requests.exists(self.path))
-        if not isinstance(calls[-1].error, NoNodeError | BadVersionError):
-            calls[-1].result()
+        if move.error and not isinstance(folder.error, NodeExistsError | NoAuthError):
+            folder.result()
+        if move.error and move.error.operation not in (0, 1, 2):  # those find the claim or the entry gone
+            raise move.error
         raise ContenderGoneError
 
     async def _claim_or_wait(self, contender: Contender) -> Item:
@@ -186,7 +188,8 @@ class Delivery(Holdable[Item]):
         )
         self._waiting.add(place)
         try:
-            await self._line._await_turn(place)
+            with contextlib.suppress(QuotaExceededError):  # in a full tree, each one watches the queue
+                await self._line._await_turn(place)
             while True:
                 await self._watch_queue(place)
                 if item := await self._claim_any(contender, is_first_in_line=True):

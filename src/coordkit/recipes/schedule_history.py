@@ -17,6 +17,7 @@ Stretches = tuple[tuple[int, int], ...]
 
 KEPT_RUNS = 32
 LONGEST_TEXT = 200
+_ROOM_FOR_OUTCOME = LONGEST_TEXT + 100  # taken at a run's start, so that a full tree cannot make it repeat
 _FIRST_FIELDS = ("due", "outcome", "attempts", "runner", "token", "error")
 _MOMENTS = ("due", "started", "ended", "last_due")
 
@@ -90,7 +91,8 @@ class History:
         del fields["version"]
         fields["details"] = runs = fields["runs"]
         fields["runs"] = [{name: run.pop(name) for name in _FIRST_FIELDS} for run in runs]
-        return json.dumps(fields, default=datetime.isoformat).encode()
+        room = _ROOM_FOR_OUTCOME if self.unfinished else 0
+        return json.dumps(fields, default=datetime.isoformat).encode() + b" " * room
 
 
 def decode_history(path: str, data: bytes, stat: Stat) -> History:
