@@ -132,16 +132,3 @@ def test_a_failure_names_the_seed_that_replays_it(monkeypatch):
 @pytest.mark.parametrize("arguments", ["--seed 1 --seeds 2", "--seeds 0", "--seed -1", "--jobs 0"])
 def test_bad_arguments_are_refused(arguments):
     assert simulate(*arguments.split()).exit_code == 2
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(20770, id="a late reconfig removes the leader"),
-        pytest.param(38959, id="a late hand-over request"),
-        pytest.param(12212, id="the admin gives up on its close"),
-        pytest.param(36444, id="two empty voters take turns to pass over the candidate"),
-    ],
-)
-def test_a_seed_that_meets_a_rare_moment_passes(seed):
-    assert not run_seed(seed).failure

@@ -131,6 +131,8 @@ class Nemesis:
         self._cluster.network.powered_off.discard(process.id)  # it may have restarted to mend itself
         if self._twins.clones_a_sole_voter():
             self._scheduler.call_later(0, self._cure, self._twins.remove)
+        if self._twins.original:
+            self._scheduler.call_later(0, self._twins.empty_a_deposed_original)
         role = process.member.peer.role
         rare = isinstance(role, Follower) and role.synced_by == "TRUNC" and not role.serving
         if rare and self._raging and self._rng.random() < 0.3:

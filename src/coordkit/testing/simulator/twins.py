@@ -70,6 +70,13 @@ class Twins:
             own_id in other.peer.mesh.statuses() for other in others if other
         )
 
+    def empty_a_deposed_original(self) -> None:
+        """The others' `peers` still list its address, and so would vouch for it beside the clone."""
+        original, ledger = self.original, self._checker.ledger
+        if original and not self._replicas and ledger.has_lost_seat(original.settings.id, original.id):
+            self.original = None
+            self._cluster.wipe(original.id)
+
     def remove(self) -> None:
         """If the seat has left the original, or may, that is an old copy from now on, and is emptied."""
         cluster, twin, original = self._cluster, self._twin, self.original
