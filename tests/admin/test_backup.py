@@ -183,9 +183,7 @@ def test_recovery_keeps_a_survivors_last_write_and_shuts_the_old_members_out(tmp
         with under_load(ensemble.hosts) as load:
             eventually(lambda: len(load.acknowledged()) > 100)
         old_token = token(ensemble.hosts)
-        assert "stop its member first" in cli(
-            "recover", ensemble.data_dir(1), ensemble.config_file(1), code=1
-        )
+        assert "is in use" in cli("recover", ensemble.data_dir(1), ensemble.config_file(1), code=1)
         ensemble.kill(3)
         with client(ensemble.host(2), timeout=2) as zk:
             last = zk.create("/load/last")

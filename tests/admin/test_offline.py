@@ -66,7 +66,7 @@ def test_each_restore_has_a_later_epoch_and_another_ensemble_id(tmp_path):
     epochs = [admin.restore(SAMPLE / "backup", config(tmp_path / name)).epoch for name in "abc"]
     assert epochs[0] < epochs[1] < epochs[2]
     assert len({admin.check(tmp_path / name).contents.ensemble_id for name in "abc"}) == 3
-    assert admin.recover(tmp_path / "c", config(tmp_path / "d")).epoch >= epochs[2] + 100
+    assert admin.recover(tmp_path / "c", config(tmp_path / "d")).epoch > epochs[2]
 
 
 def test_a_known_token_raises_the_epoch_and_excuses_a_wrong_clock(tmp_path, clock):

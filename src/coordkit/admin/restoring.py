@@ -31,7 +31,6 @@ from coordkit.zab.founding import CLOCK_ORIGIN, MAX_EPOCH
 from coordkit.zab.interfaces import BeginSnapshot, Epochs, FinishSnapshot, SnapshotChunk
 from coordkit.zab.membership import EnsembleMembership, Server, format_servers
 
-EPOCH_MARGIN = 100  # for a burst of elections in an ensemble that was itself restored a moment ago
 CLOCK_SKEW_SECONDS = 300
 _MEMBER_FILE = re.compile(r"(identity|(log|snapshot)\.[0-9]{10})(\.tmp)?")
 _PathLike = str | os.PathLike[str]
@@ -72,7 +71,7 @@ def fresh_epoch(stored: Stored, above_token: int, now: float) -> int:
             f"this machine's clock is {behind:.0f} s behind the last stored write; "
             "set it right, since new fencing tokens depend on it, or give the highest one (--above-token)"
         )
-    epoch = max(math.ceil(now) - CLOCK_ORIGIN, max(stored.epoch, epoch_of(above_token)) + EPOCH_MARGIN)
+    epoch = max(math.ceil(now) - CLOCK_ORIGIN, stored.epoch + 1, epoch_of(above_token) + 1)
     if epoch > MAX_EPOCH:
         raise ConfigurationError(f"epoch {epoch} is over the limit; is the clock or the given token wrong?")
     return epoch
