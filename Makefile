@@ -15,7 +15,7 @@ SUBSET := -m 'not slow and not java' tests/test_surface.py \
 	tests/server/test_member_config.py tests/server/test_zoo_cfg.py tests/server/test_security.py
 SUBSET_TOOLS := pytest-timeout pytest-xdist pytest-asyncio hypothesis kazoo pydantic trustme
 
-.PHONY: install-kerberos install-uwsgi demo test test-slow test-model test-windows chaos test-lowest test-newest lint docs bench
+.PHONY: install-kerberos install-uwsgi demo test test-slow test-model test-windows chaos test-lowest test-newest lint docs picture bench
 
 $(READY): pyproject.toml
 	$(LIMIT) 120 $(PYTHON) -m venv .venv
@@ -79,6 +79,9 @@ lint: $(READY)
 
 docs: $(READY)
 	$(LIMIT) 120 $(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir .venv/doctrees docs site
+
+picture: $(READY)
+	$(LIMIT) 60 $(BIN)/python docs/top_picture.py
 
 bench: $(READY)
 	$(LIMIT) 300 $(BIN)/pip install --quiet --editable '.[bench]'

@@ -1,5 +1,7 @@
 """The collector, as Prometheus's client scrapes it."""
 
+import os
+import subprocess
 import sys
 import time
 
@@ -72,3 +74,19 @@ def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client.core", None)
     with pytest.raises(coordkit.ConfigurationError, match=r"coordkit\[metrics\]"):
         blocking_admin.collector(None)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_collector_from_before_a_fork_works_in_the_child():
+    program = """
+import os, sys, coordkit.sync.admin
+collector = coordkit.sync.admin.collector(coordkit.sync.connect(sys.argv[1]))
+if os.fork():
+    os.wait()
+else:
+    print(collector.collect()[0].samples[0].value, flush=True)
+"""
+    with coordkit.sync.open_ensemble(1) as ensemble:
+        printed = subprocess.check_output([sys.executable, "-c", program, ensemble.hosts], timeout=40)
+    assert printed.strip() == b"1.0"

@@ -56,7 +56,7 @@ class Collector:
     def _family(self, name: str, text: str, values: Mapping[str, float]) -> object:
         family = self._gauge(f"coordkit_{name}", text, labels=["path"])
         for path, value in values.items():
-            family.add_metric([path], value)
+            family.add_metric([path], float(value))
         return family
 
     def _metrics(self, seen: Survey | None) -> Iterator[object]:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from math import inf
 
 import anyio
 import click
@@ -12,7 +13,7 @@ from coordkit.admin.survey import Survey, survey
 from coordkit.cli.options import Target, seconds, with_target, znode_path
 from coordkit.cli.output import echo_json, echo_table, json_option
 from coordkit.cli.status import SHORTEST_INTERVAL_SECONDS, read_members
-from coordkit.cli.top_view import hidden_warning, sections, view_json, warn_of_hidden
+from coordkit.cli.top_view import duration, hidden_warning, sections, view_json, warn_of_hidden
 
 _OUTAGES = (
     errors.ConnectionLoss,
@@ -23,6 +24,7 @@ _OUTAGES = (
     ConnectionError,
     TimeoutError,
 )
+_PATIENCE_SECONDS = 1
 _REST = 4  # times the CPU time of a survey, so that the walk of a large tree does not keep a server busy
 
 
@@ -68,6 +70,7 @@ class _LiveView:
         self._readings: list[Reading] = []
         self._seen: Survey | None = None
         self._problem = "The tree has not been read yet."
+        self._asked_at = inf  # while a survey is under way
 
     async def run(self) -> None:
         with self._live:
@@ -79,7 +82,9 @@ class _LiveView:
         from coordkit.cli.top_screen import Screen
 
         when, shown = self._seen.time if self._seen else time.time(), sections(self._readings, self._seen)
-        self._live.update(Screen(self._path, when, shown, self._problem), refresh=True)
+        waited = time.time() - self._asked_at
+        late = f"The tree has not answered for {duration(waited)}." if waited > _PATIENCE_SECONDS else ""
+        self._live.update(Screen(self._path, when, shown, self._problem or late), refresh=True)
 
     async def _follow_members(self) -> None:
         self._draw()
@@ -102,7 +107,7 @@ class _LiveView:
 
     async def _look(self, zk: Client) -> float:
         """Returns how long to rest."""
-        began = time.thread_time()
+        began, self._asked_at = time.thread_time(), time.time()
         try:
             seen = await survey(zk._session, self._path)
         except errors.NoNodeError:  # a lock's node goes with its last contender
@@ -110,5 +115,6 @@ class _LiveView:
         else:
             seen.follow(self._seen)
             self._seen, self._problem = seen, hidden_warning(seen)
+        self._asked_at = inf
         self._draw()
         return max(self._interval, _REST * (time.thread_time() - began))
