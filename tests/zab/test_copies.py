@@ -5,10 +5,10 @@ import pytest
 
 from coordkit.base.address import Address
 from coordkit.sim.cluster import server_for
-from coordkit.testing.simulator.identities import add_twin
+from coordkit.testing.simulator.old_copies import copy_of, write_copy
 from coordkit.testing.simulator.replicas import address_of
 from coordkit.testing.simulator.scenario import Scenario
-from coordkit.zab.membership import EnsembleMembership
+from coordkit.zab.membership import EnsembleMembership, Server
 from coordkit.zab.places import own_directory_id, same_directory
 from tests.support.scenarios import create, cut_links, has, history, reconfig, role, running, said
 from tests.zab.test_discovery import started
@@ -17,8 +17,17 @@ TWIN_OF_2 = 102
 
 
 def twin_of(scenario, member, *, cloned=True, own_address=True):
-    original = scenario.cluster.processes[member]
-    return add_twin(scenario.cluster, original, cloned=cloned, own_address=own_address).id
+    """Another machine with the member's id, not yet started. Without `own_address` nobody can call it."""
+    cluster, original = scenario.cluster, scenario.cluster.processes[member]
+    settings, address = original.settings, address_of(original)
+    if own_address:
+        own = Server(Address(f"10.1.0.{member}", address.port))
+        settings = attrs.evolve(settings, servers={**settings.servers, settings.id: own})
+    twin = cluster.add(settings, node=100 + member)
+    cluster.by_address[address] = member
+    if cloned:
+        write_copy(twin.disk, copy_of(original.disk))
+    return twin.id
 
 
 def part(scenario, twin, companion):
@@ -104,6 +113,17 @@ def test_rule_33_a_twin_gets_no_seat_that_a_majority_has_not_vacated():
     scenario.until(lambda: history(scenario, 3).membership.directories != seats)
     cut_links(scenario, 1)
     part(scenario, TWIN_OF_2, 3)
+
+
+def test_rule_41_an_original_whose_copy_has_the_seat_is_no_second_vote():
+    scenario = running()
+    cluster = scenario.cluster
+    cluster.crash(2)
+    scenario.start(twin_of(scenario, 2))
+    cluster.partition([1, 2], [3, TWIN_OF_2])
+    cluster.start(2)
+    scenario.run(30)
+    assert cluster.serving() == [3, TWIN_OF_2]
 
 
 def test_rule_41_a_member_that_knows_no_seats_does_not_elect_a_copy():

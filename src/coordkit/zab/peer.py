@@ -59,6 +59,7 @@ class Peer:
         self.own_server = seeds[member_id]  # as configured, which the membership may not know yet
         self._seeds = seeds
         self._stored_id = directory_id
+        self._seats_at_start: Mapping[int, int] = {}
         self.incarnation = incarnation  # random for each start; also the id of an ensemble that it founds
         self.founding = Founding(self, bootstrap, founds_after)
         self.timing = timing
@@ -149,6 +150,8 @@ class Peer:
         role = None
         while role is not self.role:
             if history.membership is not self._targeted_membership:
+                if self._targeted_membership is None:
+                    self._seats_at_start = history.membership.directories
                 self._targeted_membership = history.membership
                 self.mesh.retarget()
                 self.mesh.publish()
@@ -232,7 +235,11 @@ class Peer:
         new = self.own_server.address if member == self.id else self.mesh.contacts[member].dialled_address
         if self.discovery:
             return new != old and self.discovery.may_be_at(old, membership.directories[member])
-        if new == (self._seeds[member].address if member in self._seeds else old):
+        if member == self.id:
+            return False
+        # `peers` tells of a move only if it is newer than the seat, and it was read at the start.
+        listed = new == (self._seeds[member].address if member in self._seeds else old)
+        if listed and self._seats_at_start.get(member) == membership.directories[member]:
             return False
         contact = self.mesh.contacts[member]
         return contact.has_twin or old not in contact.vacated
