@@ -4,7 +4,7 @@ After each sync, the length that is known to be durable is written into the file
 Below that mark a bad block is damage. Beyond it, a bad block is a write that a crash tore (rule 15).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from struct import Struct
 from typing import NamedTuple, TypeAlias, get_args
 
@@ -32,9 +32,10 @@ class LogHeader(NamedTuple):
 
 
 class LogWriter:
-    def __init__(self, file: File, length: int) -> None:
+    def __init__(self, file: File, length: int, on_failed_sync: Callable[[], None]) -> None:
         self._file = file
-        self._length = self._reserved = length
+        self._on_failed_sync = on_failed_sync
+        self._length = self._synced_length = self._reserved = length
 
     @staticmethod
     def start(file: File, header: LogHeader, records: list[Record]) -> int:
@@ -47,7 +48,7 @@ class LogWriter:
         return length
 
     @classmethod
-    def resume(cls, file: File, name: str, length: int) -> "LogWriter":
+    def resume(cls, file: File, name: str, length: int, on_failed_sync: Callable[[], None]) -> "LogWriter":
         """Drop any torn tail, and make the rest durable.
 
         A killed process may have left it only cached. After a failed fsync, Linux even keeps the pages
@@ -57,27 +58,36 @@ class LogWriter:
         reader.offset = reader.synced_length
         while (offset := reader.offset) < length:
             file.write_at(offset, block(offset, reader.next()))
-        writer = cls(file, length)
+        writer = cls(file, length, on_failed_sync)
         file.truncate(length)
         writer._sync()
         return writer
 
-    def append(self, records: list[Record]) -> None:
+    def append(self, records: list[Record], *, sync: bool = True) -> None:
         data = block(self._length, b"".join(map(RECORDS.frame, records)))
         end = self._length + len(data)
         if end > self._reserved:
             self._reserved = end + RESERVE_BYTES
             self._file.reserve(self._reserved)
+            sync = True  # which bounds what a restart writes again
         self._file.write_at(self._length, data)
         self._length = end
-        self._sync()
+        if sync:
+            self._sync()
 
     def _sync(self) -> None:
-        self._file.sync()
+        try:
+            self._file.sync()
+        except OSError:
+            self._on_failed_sync()
+            raise
+        self._synced_length = self._length
         self._file.write_at(_MARK_OFFSET, block(_MARK_OFFSET, _MARK.pack(self._length)))
 
     def finish(self) -> None:
-        """Make the mark itself durable."""
+        """Make all of it durable, and the mark that says so."""
+        if self._synced_length < self._length:
+            self._sync()
         self._file.truncate(self._length)
         self._file.sync()
 

@@ -19,13 +19,17 @@ from coordkit.zab.interfaces import (
     Remains,
     SetAside,
     SnapshotChunk,
+    Unsynced,
 )
+from coordkit.zab.messages import Entry
 
 
 class Storage:
     """After an OSError the state on disk is unknown, and only `close` may be called."""
 
     def __init__(self, data: Directory, logs: Directory, member_id: int, snapshots_kept: int = 2) -> None:
+        # Whatever was written to the log and not yet synced may be gone after that, even without a power cut.
+        self.on_failed_sync: Callable[[], None] = lambda: None
         self._data = data
         self._logs = logs
         self._member_id = member_id
@@ -61,7 +65,9 @@ class Storage:
             self._start_log(0, (), needs_snapshot=False)
         else:
             name = log_name(self._generation)
-            self._log = LogWriter.resume(self._logs.open(name), self._logs.describe(name), found.log_length)
+            self._log = LogWriter.resume(
+                self._logs.open(name), self._logs.describe(name), found.log_length, self.on_failed_sync
+            )
         if not found.identified:
             self._write_identity()
         return found.recovered._replace(directory_id=self._directory_id)
@@ -98,7 +104,9 @@ class Storage:
         """Neighbouring log records share one block and one sync. A failure is never retried (rule 16)."""
         records: list[Record] = []
         for write in writes:
-            if isinstance(write, SnapshotChunk):
+            if type(write) is Entry:
+                records.append(write)
+            elif isinstance(write, SnapshotChunk):
                 assert self._snapshot
                 self._snapshot.add(write.data)
             elif isinstance(write, BeginSnapshot):
@@ -113,12 +121,12 @@ class Storage:
                 records.append(write)
                 if isinstance(write, Epochs):
                     self._epochs = write
-        self._append(records)
+        self._append(records, sync=type(writes) is not Unsynced)
 
-    def _append(self, records: list[Record]) -> None:
+    def _append(self, records: list[Record], *, sync: bool = True) -> None:
         if records:
             assert self._log
-            self._log.append(records)
+            self._log.append(records, sync=sync)
             records.clear()
 
     def _start_log(self, base_zxid: int, tail: Iterable[Record], *, needs_snapshot: bool) -> None:
@@ -131,7 +139,7 @@ class Storage:
         with closing(self._logs.create(name + UNFINISHED)) as file:
             length = LogWriter.start(file, header, [self._epochs, *tail])
         _put_in_place(self._logs, name)
-        self._log = LogWriter(self._logs.open(name), length)
+        self._log = LogWriter(self._logs.open(name), length, self.on_failed_sync)
 
     def _begin_snapshot(self, begin: BeginSnapshot) -> None:
         if self._snapshot:

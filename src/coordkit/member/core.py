@@ -23,13 +23,14 @@ from coordkit.member.status import MemberStatus, status_of
 from coordkit.member.submitter import SUBMISSION_BYTES
 from coordkit.member.warning_limiter import WarningLimiter
 from coordkit.store import commands
+from coordkit.store.fleeting import is_fleeting
 from coordkit.store.machine import Machine, Requester
 from coordkit.store.state import Database
-from coordkit.store.versions import COMMON_RULES, NEWEST_RULES
+from coordkit.store.versions import COMMON_RULES, EXTENDED_RULES, NEWEST_RULES
 from coordkit.wire.jute import LONG, Reader
 from coordkit.zab.compaction import Compactor
 from coordkit.zab.history import History
-from coordkit.zab.interfaces import DiskWrite, Recovered, Timing
+from coordkit.zab.interfaces import DiskWrite, Recovered, Timing, Unsynced
 from coordkit.zab.leader import Leader
 from coordkit.zab.membership import EnsembleMembership, format_servers, parse_servers
 from coordkit.zab.messages import NOBODY, Entry
@@ -186,7 +187,20 @@ class MemberCore:
 
     def take_disk_writes(self) -> list[DiskWrite]:
         writes, self.history.writes = self.history.writes, []
-        return writes
+        return Unsynced(writes) if self.settings.lone and self._are_fleeting(writes) else writes
+
+    def _are_fleeting(self, writes: list[DiskWrite]) -> bool:
+        """Rule 43. Under earlier rules, the next member here may be of a release that does not keep it."""
+        state, applied = self.machine.state, self.history.committed
+        if state.rules < EXTENDED_RULES or len(self.history.membership.servers) > 1:
+            return False
+        for write in writes:
+            if type(write) is not Entry or write.previous != applied or write.is_membership:
+                return False
+            if not (write.payload and is_fleeting(state, write.payload)):
+                return False
+            applied = write.zxid
+        return True
 
     def only_awaits_disk(self) -> bool:
         """Whether a short wait for the disk would probably hold up nothing but the one write in the log."""

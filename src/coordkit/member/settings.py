@@ -129,4 +129,5 @@ class Settings(CommonSettings):
     discovery: DiscoverySettings | None = None  # with it, `servers` has only this member
     servers: Mapping[int, Server]  # founds the ensemble; afterwards only says whom to dial
     founding_wait: float = 0.0  # after the start, for a call from an ensemble that `servers` does not name
+    lone: bool = False  # it has no port, so all its clients are on its machine, and no peer can follow it
     description: Mapping[str, str] = attrs.field(factory=dict)  # extra lines for `conf`

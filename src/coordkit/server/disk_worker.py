@@ -14,7 +14,7 @@ from time import perf_counter
 
 from coordkit.disk.storage import Storage
 from coordkit.server.reactor import Reactor
-from coordkit.zab.interfaces import DiskWrite, Epochs, Truncate
+from coordkit.zab.interfaces import DiskWrite, Epochs, Truncate, Unsynced
 from coordkit.zab.messages import Entry
 
 INLINE_SECONDS = 0.0003
@@ -47,6 +47,10 @@ class DiskWorker:
 
     def start(self, writes: list[DiskWrite]) -> None:
         """A failure is raised from here, or from the reactor's turn."""
+        if type(writes) is Unsynced:  # quick on any disk, and so no measure of this one
+            self._storage.write(writes)
+            self._done(len(writes))
+            return
         best = min(self._recent_seconds, default=0)
         is_quick = best < INLINE_SECONDS or (best < INLINE_SECONDS_IF_IDLE and self._is_idle())
         if is_quick and _is_small(writes):

@@ -93,6 +93,7 @@ class Driver:
             self._storage = self._files.enter_context(
                 closing(Storage(*directories, self.id, config.snapshots_kept))
             )
+            self._storage.on_failed_sync = self._withdraw_promise
             self.reactor = stack.enter_context(closing(Reactor()))
             if config.metrics_address:
                 self._serve_metrics(stack, config.metrics_address)
@@ -104,6 +105,11 @@ class Driver:
                 raise self._failure(error) from error
             self._resources = stack.pop_all()
         return self
+
+    def _withdraw_promise(self) -> None:
+        """The next member may lack locks that were not synced, so their holders must know (rule 43)."""
+        with suppress(OSError):  # where nothing can be removed, no member can start
+            lasting_promise.withdraw(self.config.data_dir)
 
     def _drive(self, member: MemberCore) -> None:
         self.member = member
@@ -162,7 +168,11 @@ class Driver:
             for_clients = self.client_address if config.plain_clients else self.secure_client_address
             servers[self.id] = own_identity.own_line(own_address, for_clients)
         settings = config._settings(servers)
-        return attrs.evolve(settings, servers=servers, description={**settings.description, **description})
+        has_port = self._client_listeners or config.discover or config.listen_address.port
+        description = {**settings.description, **description}
+        return attrs.evolve(
+            settings, servers=servers, lone=self._attached and not has_port, description=description
+        )
 
     def _serve_metrics(self, stack: ExitStack, address: Address) -> None:
         from coordkit.server.metrics import measure, serving_metrics

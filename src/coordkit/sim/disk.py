@@ -39,6 +39,12 @@ class VolatileFile(MemoryFile):
         """As on Linux, the writes stay readable, and no later sync takes them to the disk."""
         self._unsynced = [(size, data) for size, data in self._unsynced if data is None]
 
+    def drop_clean_pages(self) -> None:
+        """What a failed sync left readable is gone."""
+        self.content, unsynced, self._unsynced = self.durable.content.copy(), self._unsynced, []
+        for offset, data in unsynced:
+            self.truncate(offset) if data is None else self.write_at(offset, data)
+
     def lose_power(self, rng: Random, survival: float) -> None:
         for offset, data in self._unsynced:
             if data is None:
@@ -125,6 +131,12 @@ class Disk:
         for directory in self.directories:
             if isinstance(directory, VolatileDirectory):
                 directory.lose_power(rng, survival)
+
+    def drop_clean_pages(self) -> None:
+        for directory in self.directories:
+            for file in directory.files.values() if isinstance(directory, VolatileDirectory) else ():
+                assert isinstance(file, VolatileFile)
+                file.drop_clean_pages()
 
     def wipe(self) -> None:
         for directory in self.directories:

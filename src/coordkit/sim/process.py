@@ -16,7 +16,7 @@ from coordkit.member.turns import Turns
 from coordkit.sim.disk import Disk
 from coordkit.sim.network import End
 from coordkit.sim.scheduler import Scheduler, Timer
-from coordkit.zab.interfaces import DiskWrite
+from coordkit.zab.interfaces import DiskWrite, Unsynced
 
 if TYPE_CHECKING:
     from coordkit.sim.cluster import SimCluster
@@ -42,7 +42,7 @@ class _DiskWriter:
         self._process, self._scheduler, self._storage, self._member = process, scheduler, storage, member
 
     def start(self, writes: list[DiskWrite]) -> None:
-        if latency := self._process.disk_latency:
+        if (latency := self._process.disk_latency) and type(writes) is not Unsynced:
             self.busy = True
             self.timer = self._scheduler.call_later(latency(), self._write_late, writes)
         else:
@@ -77,6 +77,7 @@ class Process:
         self.paused = False
         self.snapshots_kept = 2
         self.disk_latency: Callable[[], float] | None = None  # None: writes finish within the turn
+        self.on_failed_sync: Callable[[], None] = lambda: None
         self.turn_delay = 0.0  # as on a busy machine: all that arrives meanwhile shares one turn
         self.clock_rate = 1.0  # change it only while the member is down
         self.wall_clock_offset = 0.0
@@ -100,6 +101,7 @@ class Process:
         cluster.network.powered_off.discard(self.id)
         self.failure = None
         storage = Storage(self.disk.data, self.disk.logs, self.settings.id, self.snapshots_kept)
+        storage.on_failed_sync = self.on_failed_sync
         self.mender = Mender(self.settings, storage, cluster.make_member, cluster.random_bytes)
         self._run(storage, self.mender.start)
 

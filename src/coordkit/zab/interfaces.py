@@ -97,6 +97,10 @@ class SetAside(NamedTuple):
 DiskWrite: TypeAlias = Entry | Truncate | Epochs | BeginSnapshot | SnapshotChunk | FinishSnapshot | SetAside
 
 
+class Unsynced(list[DiskWrite]):
+    """Entries that are done once the kernel has them. The next sync takes them to the disk (rule 43)."""
+
+
 class Recovered(NamedTuple):
     """What the disk held at start-up."""
 

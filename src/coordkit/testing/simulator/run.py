@@ -17,6 +17,7 @@ from coordkit.testing.linearizability import Action, Outcome, Violation, check_h
 from coordkit.testing.simulator.calm import Calm
 from coordkit.testing.simulator.checker import InvariantChecker
 from coordkit.testing.simulator.client import SimClient
+from coordkit.testing.simulator.lone import LoneMachine
 from coordkit.testing.simulator.narrator import narrate
 from coordkit.testing.simulator.nemesis import Nemesis
 from coordkit.testing.simulator.operator import Operator
@@ -26,6 +27,7 @@ from coordkit.testing.simulator.workload import REGISTERS, User, Workload
 
 RECOVERY_TICKS = 150  # a slow disk's last write may take tens of them
 LAST_ATTEMPTS = 20
+LONE_MACHINE_EVERY = 8  # such a seed goes on with a lone attached member, whose trace it shows if that fails
 MAX_STEPS = 300_000  # for one wait; only members that spin without time passing need more
 
 
@@ -53,6 +55,11 @@ def run_seed(seed: int, *, record: bool = False, **fixed: Any) -> Result:
         else:
             run.check_records()
             run.end_badly()
+        if not fixed and seed % LONE_MACHINE_EVERY == 0:
+            machine = LoneMachine(seed, run.checker.reached)
+            own_trace, trace = trace, narrate(machine.cluster) if record else None
+            machine.run()
+            trace = own_trace
     except Violation as violation:
         broken, failure = violation.check, str(violation)
     except DamagedDataError as error:
