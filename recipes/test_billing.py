@@ -1,4 +1,4 @@
-"""Chaos finds a double billing, and passes its fix. docs/testing.md walks through it."""
+"""Chaos finds a double billing, and passes its fix."""
 
 import pytest
 

@@ -8,6 +8,7 @@ from coordkit.client.closing import Closable, opens
 from coordkit.client.connect import DEFAULT_HOSTS, ClientOptions, first_connection, open_session
 from coordkit.client.core.calls import State
 from coordkit.client.operations import Operations
+from coordkit.client.redirect import redirected
 from coordkit.client.streams import ChildrenStream, DataStream, NodeStream, StateStream, Stream
 from coordkit.client.tree_cache import TreeStream
 from coordkit.recipes.barrier import Barrier, DoubleBarrier
@@ -294,6 +295,7 @@ async def connect(
         hosts: `host:port` pairs, as a list or separated by commas, then an optional chroot such as `/app`.
         **options: See `ClientOptions`.
     """
+    hosts, options = redirected(hosts, options, blocking=False) or (hosts, options)
     async with open_session(hosts, options) as session:
         await first_connection(session, options)
         yield Client(session)

@@ -30,7 +30,10 @@ NOT_RUN = {
     ("migrating.md", "import_zookeeper"): "needs ZooKeeper's data directory; tests/admin has it",
     ("security.md", "MemberConfig(..."): "leaves out the member's other settings",
     ("security.md", "GSSAPI"): "needs a Kerberos realm",
-    ("testing.md", "def test_billing_blindly"): "is shown in order to fail; tests/testing/test_chaos.py",
+    (
+        "testing.md",
+        "def test_an_order_is_billed_once",
+    ): "needs the FastAPI program; tests/testing/test_chaos.py",
     ("jobs.md", '"celery"'): "never ends; test_jobs.py runs recipes/celery_beat.py",
 }
 

@@ -24,9 +24,18 @@ def test_the_demo(launch):
 
 
 def test_the_example_tests(launch, tmp_path):
-    for example in RECIPES.glob("test_*.py"):
+    for example in [*RECIPES.glob("test_*.py"), RECIPES / "fastapi_scheduler.py"]:
         (tmp_path / example.name).write_text(example.read_text())
-    assert "7 passed, 1 xfailed" in output_of(launch("-m", "pytest", stdout=PIPE, env={"PYTHONPATH": ""}))
+    arguments = (
+        "-m",
+        "pytest",
+        "--coord-chaos=20",
+        "-k",
+        "not unique_key",
+    )  # that is the guide's, and tested with it
+    assert "8 passed, 1 deselected, 1 xfailed" in output_of(
+        launch(*arguments, stdout=PIPE, env={"PYTHONPATH": ""})
+    )
 
 
 def test_fenced_sqlite(launch):

@@ -48,21 +48,27 @@ def test_their_corrections_pass(tmp_path, loop, pytestconfig):
     assert " 5 passed, 5 deselected" in output, output
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(300)
 def test_the_guide_shows_the_example_and_its_real_report(tmp_path):
-    example, guide = (ROOT / "recipes/test_billing.py").read_text(), (ROOT / "docs/testing.md").read_text()
-    (report,) = reports(run_pytest(tmp_path, example, *ON["asyncio"], "--runxfail", "-k", "blindly"))
-    incidental = re.compile(r"session 0x[0-9a-f]+ is on member \d")
-    assert incidental.sub("connects", report) in incidental.sub("connects", guide)
+    for name in ("fastapi_scheduler.py", "test_fastapi_scheduler.py"):
+        (tmp_path / name).write_text(example := (ROOT / "recipes" / name).read_text())
+    guide = (ROOT / "docs/testing.md").read_text()
+    (report,) = reports(run_pytest(tmp_path, "", "--runxfail", "-k", "unique_key"))
+    assert report in guide, report
     walk = guide[guide.index("## From a failure to its fix") :].split("\n## ")[0]
     blocks = re.findall(r"```python\n(.*?)```", walk, re.S)
     assert blocks and all(part.strip() in example for block in blocks for part in block.split("\n\n\n"))
 
 
 RUNS = """
-import itertools, pytest, coordkit
+import anyio, itertools, pytest, coordkit
 from coordkit.testing.chaos import faults
 
 log = []
+
+async def nap():
+    await anyio.sleep(1)
 
 @pytest.fixture(scope="module")
 def wide():
@@ -81,6 +87,7 @@ class TestRuns:
         assert not narrow and not vars(self)
         narrow.append(1)
         self.used = True
+        await coord_sim.spawn(nap).wait()
 
 def test_their_number():
     assert log == ["wide"] + ["narrow"] * 7
@@ -108,6 +115,7 @@ class TestShrinking:
 @pytest.mark.coord(chaos=3)
 async def test_not_repeatable(coord_sim, count=itertools.count()):
     assert next(count) != 1
+    await coord_sim.spawn(nap).wait()
 
 @pytest.mark.coord(chaos=3, time_limit=5)
 async def test_hangs(coord_sim):
@@ -126,7 +134,8 @@ def test_without_the_simulation(coord_ensemble): ...
 async def test_no_number(coord_sim): ...
 
 @pytest.mark.coord(size=1, chaos=2)
-async def test_last(coord_sim): ...
+async def test_last(coord_sim):
+    await coord_sim.spawn(nap).wait()
 """
 
 
@@ -143,7 +152,9 @@ def test_a_test_is_reported_once_and_only_its_function_fixtures_are_renewed(outp
 def test_faults_that_play_no_part_are_left_out(output):
     report = reports(output)[0]
     assert "(2 of 4)" in report and "held up" not in report
-    assert "1. client 1: create /2: it is carried out, but the reply is lost" in report
+    assert re.search(
+        r"1. client 1, at test_user.py:\d+ in test_needs_two, during create /2: a request is", report
+    )
 
 
 def test_replay_is_promised_only_where_it_held(output):

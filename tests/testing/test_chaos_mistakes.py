@@ -32,6 +32,13 @@ class TestOuterMarker:
     async def test_shared_state(self, coord_sim):
         seen.append(1)
         assert len(seen) == 1
+        async with coord_sim.client() as zk:
+            await zk.exists("/")
+
+@pytest.mark.coord(chaos=200)
+async def test_all_calm(coord_sim):
+    async with coord_sim.calm(), coord_sim.client() as zk:
+        await zk.create("/a")
 """
 
 
@@ -44,7 +51,8 @@ def output(tmp_path_factory):
     "words",
     [
         "This test ran on Trio",
-        "Virtual time does not wait for threads",
+        "a thread that waits itself",
+        "chaos had nothing to aim at",
         "time_limit is for chaos tests",
         "fails in run 2 of 3",
         "Look for state that outlives a run",

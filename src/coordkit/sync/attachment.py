@@ -4,8 +4,9 @@ import os
 from typing import Unpack
 
 from coordkit.client.connect import ClientOptions
+from coordkit.client.redirect import redirected
 from coordkit.embed.attach.attachment import Attachment, Place
-from coordkit.sync.client import Client, open_client
+from coordkit.sync.client import Client, connect, open_client
 from coordkit.sync.origin import Origin
 
 
@@ -18,6 +19,8 @@ def attach(place: Place, /, **options: Unpack[ClientOptions]) -> Client:
     are those of `connect`. With a `MemberConfig` this does not wait for a quorum.
     """
     attachment = Attachment(place, options)
+    if target := redirected(None, options, blocking=True):
+        return connect(target[0], **target[1])
     client = open_client(attachment.open_session, attachment.options)
     if isinstance(place, str | os.PathLike):
         place = os.path.realpath(

@@ -12,6 +12,7 @@ from coordkit.client.core.calls import State, Watcher
 from coordkit.client.core.hosts import parse_hosts
 from coordkit.client.core.requests import Guard
 from coordkit.client.operations import CreateOptions
+from coordkit.client.redirect import redirected
 from coordkit.client.session_view import SessionView
 from coordkit.client.subtree import Znode
 from coordkit.errors import ConnectionClosedError
@@ -201,6 +202,7 @@ class Client(SessionView, SyncWrapper[AsyncClient]):
 
 def connect(hosts: str | Sequence[str] = DEFAULT_HOSTS, **options: Unpack[ClientOptions]) -> Client:
     """Open a session with coordkit or Apache ZooKeeper. Use the client in a `with` block, or `close()` it."""
+    hosts, options = redirected(hosts, options, blocking=True) or (hosts, options)
     return open_client(partial(open_session, hosts, options), options)._made_by(
         Origin(connect, (hosts,), options)
     )

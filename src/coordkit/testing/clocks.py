@@ -5,8 +5,9 @@ of its own, and aiotools fires timers a millisecond early, which is a whole requ
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from math import inf
 from typing import Any
 from unittest.mock import patch
@@ -17,6 +18,7 @@ from trio.testing import MockClock
 
 from coordkit.errors import ConfigurationError
 from coordkit.sim.scheduler import Scheduler
+from coordkit.testing.threads import POLL_SECONDS, Pace, Workers
 
 MAX_LEAP_SECONDS = 60.0
 # An asyncio loop may never be idle: tasks poll with sleep(0), and anyio repeats a cancellation at every turn.
@@ -32,11 +34,17 @@ class _JumpingClock:
         self._select = select
         self._now = 0.0
         self._busy_turns = 0
+        self.workers = Workers()
 
     def __call__(self) -> float:
         return self._now
 
     def select(self, timeout: float | None) -> list[Any]:
+        if (pace := self.workers.settle()) is not Pace.JUMPING:
+            seconds = POLL_SECONDS if timeout is None else min(timeout, POLL_SECONDS)
+            if pace is Pace.STILL:
+                return self._select(seconds)
+            time.sleep(timeout := seconds)
         events = self._select(None if timeout is None else 0)
         self._busy_turns += 1
         if timeout and not events:
@@ -63,22 +71,49 @@ def _asyncio_time() -> Iterator[None]:
         patch.object(selector, "select", clock.select),
         # A loop runs timers early by its real clock's resolution, which can be 16 ms on Windows.
         patch.object(loop, "_clock_resolution", 1e-9),
+        clock.workers.of_asyncio(loop),
     ):
         yield
+
+
+class _Brake(trio.abc.Instrument):
+    """Keeps Trio's clock from jumping while threads work."""
+
+    def __init__(self, clock: MockClock) -> None:
+        self.workers = Workers()
+        self._clock = clock
+
+    def before_io_wait(self, timeout: float) -> None:
+        if (pace := self.workers.settle()) is Pace.JUMPING or self._clock.autojump_threshold == inf:
+            return
+        statistics = trio.lowlevel.current_statistics()
+        if not (statistics.tasks_runnable or statistics.run_sync_soon_queue_size):
+            time.sleep(seconds := max(0, min(statistics.seconds_to_next_deadline, POLL_SECONDS)))
+            self._clock.jump(seconds if pace is Pace.REAL else 0)
+        trio.lowlevel.current_trio_token().run_sync_soon(lambda: None)  # so that Trio is not idle
+
+
+_brake = trio.lowlevel.RunVar[_Brake | None]("brake", default=None)
 
 
 @contextmanager
 def _trio_time() -> Iterator[None]:
-    if isinstance(trio.lowlevel.current_clock(), MockClock):
+    with ExitStack() as stack:
+        if not isinstance(clock := trio.lowlevel.current_clock(), MockClock):
+            # Trio takes a clock only at its start, and anyio's plugin has started it by now.
+            runner, clock = trio.lowlevel.current_task()._runner, MockClock(autojump_threshold=0)
+            stack.enter_context(patch.object(runner, "clock", clock))
+            stack.enter_context(patch.object(runner, "clock_autojump_threshold", 0))
+        if _brake.get() is None:
+            stack.callback(_brake.reset, _brake.set(brake := _Brake(clock)))
+            stack.enter_context(brake.workers.of_trio())
+            trio.lowlevel.add_instrument(brake)
+            stack.callback(trio.lowlevel.remove_instrument, brake)
         yield
-        return
-    # Trio takes a clock only at its start, and anyio's plugin has started it by now.
-    runner = trio.lowlevel.current_task()._runner
-    with (
-        patch.object(runner, "clock", MockClock(autojump_threshold=0)),
-        patch.object(runner, "clock_autojump_threshold", 0),
-    ):
-        yield
+
+
+def has_real_trio_clock() -> bool:
+    return on_trio() and not isinstance(trio.lowlevel.current_clock(), MockClock)
 
 
 def on_trio() -> bool:
@@ -87,7 +122,7 @@ def on_trio() -> bool:
 
 @contextmanager
 def virtual_time() -> Iterator[None]:
-    """In the block, the loop's clock starts at zero and jumps ahead whenever all tasks wait."""
+    """In the block, the loop's clock starts at zero and jumps ahead whenever all tasks and threads wait."""
     with _trio_time() if on_trio() else _asyncio_time():
         yield
 
@@ -167,6 +202,8 @@ class TrioAlarm:
         """While only members are busy, Trio would jump from one heartbeat to the next. This is quicker."""
         statistics = trio.lowlevel.current_statistics()
         if others.dirty or statistics.run_sync_soon_queue_size or self._is_asked():
+            return
+        if (brake := _brake.get()) and brake.workers.jobs:
             return
         scheduler = self._scheduler
         start = scheduler.now

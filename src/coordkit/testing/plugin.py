@@ -30,13 +30,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("coordkit")
     group.addoption("--coord-seed", type=int, metavar="N", help="replay this seed of a chaos test")
     group.addoption("--coord-chaos", type=int, metavar="N", help="run each chaos test this many times")
+    group.addoption("--coord-requests", action="store_true", help="show every request in a chaos report")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "coord(size=3, observers=0, chaos=0, time_limit=600, **settings): shape the coord_ensemble or "
-        "coord_sim of a test; with chaos=N, run it N times under faults",
+        "coord(size=3, observers=0, chaos=0, time_limit=600, redirect=False, **settings): shape the "
+        "coord_ensemble or coord_sim of a test; with chaos=N, run it N times under faults; with "
+        "redirect=True, attach() and connect() reach it",
     )
     seed, runs = config.getoption("coord_seed"), config.getoption("coord_chaos")
     if seed and seed < 100:
@@ -124,8 +126,16 @@ def _chaos_misuse(item: pytest.Item) -> str | None:
     return None
 
 
+def _redirect_misuse(item: pytest.Item) -> str | None:
+    if type(redirect := _marked(item, "redirect", False)) is not bool:
+        return f"redirect is True or False, not {redirect!r}"
+    if redirect and len({"coord_sim", "coord_ensemble"}.intersection(getattr(item, "fixturenames", ()))) != 1:
+        return "redirect needs either the coord_sim or the coord_ensemble fixture"
+    return None
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if problem := _chaos_misuse(item):
+    if problem := _chaos_misuse(item) or _redirect_misuse(item):
         pytest.fail(problem, pytrace=False)
 
 
@@ -157,7 +167,7 @@ def _hint(item: pytest.Item, error: BaseException) -> str | None:
     has_faults = item in _chaos and _chaos[item].landed
     if timed_out and not has_faults and "coord_sim" in getattr(item, "fixturenames", ()):
         return (
-            "Virtual time does not wait for threads, sockets or subprocesses. "
+            "Virtual time does not wait for sockets, subprocesses, or a thread that waits itself. "
             "If the test uses any, give it coord_client or coord_ensemble in place of coord_sim."
         )
     return None
@@ -182,7 +192,9 @@ def _shape(item: pytest.Item) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if marker is None:
         return (), {}
     return marker.args, {
-        name: value for name, value in marker.kwargs.items() if name not in ("chaos", "time_limit")
+        name: value
+        for name, value in marker.kwargs.items()
+        if name not in ("chaos", "time_limit", "redirect")
     }
 
 
@@ -192,7 +204,11 @@ def coord_ensemble(request: pytest.FixtureRequest) -> Iterator[coordkit.sync.Ens
     from coordkit.sync.ensemble import open_ensemble
 
     args, kwargs = _shape(request.node)
-    with open_ensemble(*args, **kwargs) as ensemble:
+    with open_ensemble(*args, **kwargs) as ensemble, contextlib.ExitStack() as stack:
+        if _marked(request.node, "redirect", False):
+            from coordkit.testing.redirects import to_real
+
+            stack.enter_context(to_real(ensemble))
         _describers.setdefault(request.node, []).append(ensemble.describe)
         yield ensemble
 
@@ -203,15 +219,35 @@ def _coord_async_test(request: pytest.FixtureRequest) -> None:
         pytest.fail(problem, pytrace=False)
 
 
+def _asyncio_setting(item: pytest.Item, name: str) -> Any:
+    with contextlib.suppress(ValueError):  # an older pytest-asyncio has no such setting
+        return item.config.getini(name)
+
+
+def _refuse_other_loops(item: Any, fixture: str | None, scope: str) -> None:
+    """A client that is used on another loop than its own would wait for ever."""
+    default = _asyncio_setting(item, "asyncio_default_fixture_loop_scope")
+    for name, (*_, definition) in item._fixtureinfo.name2fixturedefs.items():
+        function = inspect.unwrap(definition.func)
+        is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        own = getattr(definition.func, "_loop_scope", None) or default or definition.scope
+        if is_async and fixture in definition.argnames and own != scope:
+            pytest.fail(
+                f"the fixture {name!r} runs on the {own} loop, but {fixture} runs with the test, on "
+                f"its {scope} loop. Give both one loop_scope: @pytest_asyncio.fixture(loop_scope={scope!r})",
+                pytrace=False,
+            )
+
+
 def _opened(request: pytest.FixtureRequest, block: AbstractAsyncContextManager[Any]) -> Any:
     """Have the plugin that runs the test enter the block, on the test's own loop."""
     item, name = request.node, "_coord_open"
     if _other_runner(item) == "pytest-asyncio":
         options = item.get_closest_marker("asyncio").kwargs
         scope = options.get("loop_scope") or options.get("scope")
-        with contextlib.suppress(ValueError):  # an older pytest-asyncio has no such setting
-            scope = scope or item.config.getini("asyncio_default_test_loop_scope")
-        name += f"_on_{scope or 'function'}_loop"
+        scope = scope or _asyncio_setting(item, "asyncio_default_test_loop_scope") or "function"
+        _refuse_other_loops(item, request.fixturename, scope)
+        name += f"_on_{scope}_loop"
     _blocks[item] = block
     return request.getfixturevalue(name)
 
@@ -241,15 +277,17 @@ def coord_client(
 
 
 @contextlib.asynccontextmanager
-async def _simulation(item: pytest.Item) -> AsyncIterator[coordkit.Ensemble]:
+async def _simulation(item: pytest.Item, opened: list[Any]) -> AsyncIterator[coordkit.Ensemble]:
     from coordkit.testing.chaos.seeding import seeded_tasks
     from coordkit.testing.clocks import virtual_time
     from coordkit.testing.virtual import running_virtual_ensemble
 
     (args, kwargs), chaos = _shape(item), _chaos.get(item)
     order = seeded_tasks(chaos.seed) if chaos else contextlib.nullcontext()
+    kwargs["redirect"] = _marked(item, "redirect", False)
     with virtual_time():
         async with order, running_virtual_ensemble(chaos, *args, **kwargs) as ensemble:
+            opened.append(ensemble)
             describe = ensemble._backend.describe_tree if chaos else ensemble._backend.describe
             _describers.setdefault(item, []).append(describe)
             yield ensemble
@@ -260,4 +298,16 @@ def coord_sim(_coord_async_test: None, request: pytest.FixtureRequest) -> Any:
     """A new ensemble in virtual time, where `await asyncio.sleep(3600)`, or Trio's, is nearly free."""
     from coordkit.client.closing import Opening
 
-    return _opened(request, Opening(_simulation(request.node)))
+    item, test = request.node, request.node.obj
+    opened: list[Any] = []
+
+    @functools.wraps(test)
+    async def supervised(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        async with opened[0]._backend.host.supervising():
+            return await test(*args, **kwargs)
+
+    if not hasattr(test, "hypothesis"):
+        item.obj = supervised
+        request.addfinalizer(functools.partial(setattr, item, "obj", test))
+    return _opened(request, Opening(_simulation(item, opened)))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import anyio
 import anyio.to_thread
 
-from coordkit.api import Client
+from coordkit.api import Client, connect
 from coordkit.base import system
 from coordkit.base.address import Address
 from coordkit.base.peer_tls import PeerCredentials
@@ -24,6 +24,7 @@ from coordkit.client.connect import ClientOptions, default_dialer, first_connect
 from coordkit.client.core.calls import State
 from coordkit.client.driver import plain_task_group
 from coordkit.client.link import Link, SocketLink
+from coordkit.client.redirect import redirected
 from coordkit.client.runtime import Callers
 from coordkit.client.session import Session, log
 from coordkit.embed.attach.choice import ConfigValues, latest_settings, with_newest_library
@@ -99,6 +100,8 @@ class Attachment:
                     await self._member_is_up.wait()
                 if not self._has_started:
                     path = self._directory.path
+                    if session.loop.awake is None:
+                        self._problem = "the loop's time is virtual, and does not wait for a real process"
                     raise StartupError(f"the member of {path} did not start in {limit:g} s: {self._problem}")
                 tasks.start_soon(self._return_to_member, session)
                 yield session
@@ -324,5 +327,6 @@ async def attach(place: Place, /, **options: Unpack[ClientOptions]) -> AsyncIter
         place: The member's data directory, or its whole configuration.
         **options: See `ClientOptions`.
     """
-    async with Attachment(place, options).open_client() as client:
+    attachment, target = Attachment(place, options), redirected(None, options, blocking=False)
+    async with connect(target[0], **target[1]) if target else attachment.open_client() as client:
         yield client

@@ -17,6 +17,12 @@ from coordkit.testing.chaos.faults import Chaos, Fault, seed_for
 from coordkit.testing.chaos.seeding import seeded_numbers
 from coordkit.testing.clocks import on_trio
 
+NO_TARGET = (
+    "chaos had nothing to aim at: outside fixtures and calm() blocks, the test spawned no process and sent "
+    "coord_sim no request. Run the application with coord_sim.spawn(main), give it a coord_sim.client(), or "
+    "add redirect=True to the marker. A blocking client, or one opened at import, is out of chaos's reach."
+)
+
 
 def exposed(test: Callable[..., Any], chaos: Chaos, time_limit: float) -> Callable[..., Any]:
     """Faults land only while the test function runs. A hang would last for ever, since members keep busy."""
@@ -73,6 +79,10 @@ class Run:
         return any(call.excinfo for call, _ in self.steps) and not self.skipped
 
 
+def _ends_search(is_last: bool, is_first: bool, run: Run) -> bool:
+    return run.skipped or (not run.failed and (is_last or (is_first and not run.chaos.requests)))
+
+
 class ChaosTest:
     def __init__(
         self,
@@ -109,20 +119,23 @@ class ChaosTest:
         return run
 
     def search(self, runs: int, only_seed: int | None) -> None:
-        """Run and report. The first run has no faults, and shows how many requests there are to aim at."""
-        item, requests = self._item, 0
+        """Run and report. The first run has no faults, and shows how much there is to aim at."""
+        item, requests = self._item, 0.0
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         for number in range(runs if only_seed is None else 1):
             last = only_seed is not None or number == runs - 1
             seed = seed_for(number, requests) if only_seed is None else only_seed
-            run = self._run(seed, None, lambda run: run.skipped or (last and not run.failed))  # noqa: B023
+            run = self._run(seed, None, functools.partial(_ends_search, last, number == 0))
             requests = requests or run.chaos.requests
             if number == 0 and only_seed is None and not run.failed:
                 self._first = run
-            if run.failed or run.skipped:
+            if run.failed or run.skipped or not requests:
                 break
         if run.failed:
             run = self._explained(run, "" if only_seed is not None else f" in run {number + 1} of {runs}")
+        elif not (requests or run.skipped or last):
+            _, report = run.steps[1]
+            report.outcome, report.longrepr = "failed", NO_TARGET
         elif only_seed and not run.skipped and not run.chaos.landed:
             _, report = run.steps[1]
             reason = f"seed {only_seed} brings no fault on this test; is it another test's?"
@@ -172,7 +185,7 @@ class ChaosTest:
             *landed,
             "",
             "Timeline:",
-            str(smallest.chaos.timeline),
+            smallest.chaos.timeline.describe(self._item.config.getoption("coord_requests")),
             "",
             replay,
         ]

@@ -13,6 +13,7 @@ import trio._core._run
 import trio.testing
 from anyio._backends._asyncio import CancelScope
 
+from coordkit.recipes import identity
 from coordkit.testing.clocks import on_trio
 
 
@@ -96,11 +97,14 @@ async def seeded_tasks(seed: int) -> AsyncIterator[None]:
 
 @contextmanager
 def seeded_numbers(seed: int) -> Iterator[None]:
-    """The `random` module and `uuid.uuid4`, which is where clients and recipes take their chances."""
+    """The `random` module, `uuid.uuid4` and the default identifier: all the chances that recipes take."""
     state, source = random.getstate(), random.Random(f"uuid {seed}")
     random.seed(f"random {seed}")
     try:
-        with patch.object(uuid, "uuid4", lambda: uuid.UUID(int=source.getrandbits(128), version=4)):
+        with (
+            patch.object(uuid, "uuid4", lambda: uuid.UUID(int=source.getrandbits(128), version=4)),
+            patch.object(identity, "_of_process", lambda pid: "localhost:1:test"),
+        ):
             yield
     finally:
         random.setstate(state)

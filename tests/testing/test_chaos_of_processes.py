@@ -1,0 +1,36 @@
+"""Chaos kills and pauses a user's processes, and tells it in their terms."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.testing.test_chaos import ON, reports, run_pytest
+
+MISTAKES = Path(__file__).with_name("process_mistakes.py").read_text()
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300), pytest.mark.parametrize("loop", ON)]
+
+
+def line_with(text):
+    return f"test_user.py:{MISTAKES[: MISTAKES.index(text)].count(chr(10)) + 1}"
+
+
+def test_three_mistakes_are_found_told_and_replayed(tmp_path, loop):
+    output = run_pytest(tmp_path, MISTAKES, *ON[loop], "-k", "wrong")
+    assert " 3 failed, 3 deselected" in output and output.count("Replay it with") == 3, output
+    fence, put, job = reports(output)
+    assert re.search(rf"1\. teller \d is paused for .* s, at {line_with('sleep(0.1)')} in deposit", fence)
+    assert "takes /account" in fence and "learns that it has lost /account" in fence
+    assert f"1. shop 1 is killed, at {line_with('.put(')} in shop" in put and "Queue.put on /mail" in put
+    assert "again (attempt 2)" in job
+    assert not re.search(r"__lock__|entry-|transaction|is on member", fence + put + job)
+
+    replay = [*ON[loop], "-k", "fence and wrong", "--coord-seed", fence.split()[-1]]
+    assert reports(run_pytest(tmp_path, MISTAKES, *replay)) == [re.sub(r" in run \d+ of 200", "", fence)]
+    assert "get_children /account -> ok" in run_pytest(tmp_path, MISTAKES, *replay, "--coord-requests")
+
+
+def test_their_corrections_pass(tmp_path, loop, pytestconfig):
+    runs = "200" if pytestconfig.getoption("coord_chaos") else "15"
+    output = run_pytest(tmp_path, MISTAKES, *ON[loop], "-k", "right", "--coord-chaos", runs, "-W", "error")
+    assert " 3 passed, 3 deselected" in output, output
