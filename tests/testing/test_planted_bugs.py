@@ -23,7 +23,7 @@ from coordkit.store.state import Database
 from coordkit.testing.linearizability import Violation
 from coordkit.testing.simulator.plan import Fault
 from coordkit.testing.simulator.run import run_seed
-from coordkit.zab import quorums
+from coordkit.zab import quorums, rosters
 from coordkit.zab.autopilot import Autopilot, wanted_servers
 from coordkit.zab.broadcast import Broadcast
 from coordkit.zab.discovery import Discovery
@@ -318,19 +318,20 @@ BUGS = {
     ),
     "too few replicas found an ensemble": (
         Seeds(LOST | {"one leader per epoch"}, Fault.LYING_DNS, discover=True, spares=1, fault_gap=2.5),
-        Edit(Discovery._complete_roster, " and len(roster) >= self.settings.voters", ""),
+        Edit(rosters.is_complete, " and len(roster) >= voters", ""),
+        Edit(rosters.founders, "assert len(roster) >= voters", "assert True"),
     ),
     "replicas found an ensemble without hearing from every address": (
         discovery.test_a_listed_address_that_is_silent_holds_up_a_founding,
-        Edit(Discovery._complete_roster, " or self.unanswered()", ""),
+        Edit(rosters.is_complete, " and not unanswered", ""),
     ),
     "replicas found an ensemble on the first answer": (
         discovery.test_disjoint_answers_that_grow_within_the_wait_give_one_ensemble,
-        Edit(Discovery._consider_founding, " + self.settings.founding_wait", ""),
+        Edit(rosters.vouched_id, "< founding_wait", "< 0"),
     ),
     "a founder asks nobody whom they have found": (
         discovery.test_a_founding_waits_for_what_any_replica_has_been_told_of,
-        Edit(Discovery._consider_founding, "card.roster == roster_id", "True"),
+        Edit(rosters.is_agreed, "other == own_id", "True"),
     ),
     "replicas forget a survivor that falls silent": (
         discovery.test_after_a_lost_majority_it_stays_down_and_says_how_to_recover,
@@ -399,7 +400,7 @@ BUGS = {
     ),
     "a roster leaves out those who only call": (
         discovery.test_replicas_that_are_only_called_by_others_found_no_second_ensemble,
-        Edit(Discovery._complete_roster, "callers <= roster.keys() and ", ""),
+        Edit(rosters.is_complete, "callers <= roster and ", ""),
     ),
     "a member with a log takes a new roster": (
         Seeds({"seats"}, discover=True, calm_founding=False, disk_latency=0.4, fault_gap=0.7, storm=8),

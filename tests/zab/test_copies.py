@@ -167,13 +167,71 @@ def test_rule_41_voters_that_peers_lists_at_their_new_addresses_elect(moved, up)
     assert has(scenario, 1, "/x")
 
 
-@pytest.mark.parametrize("member", [1, 2])
-def test_rule_41_a_moved_voter_counts_if_its_old_address_refuses_calls(member):
+def stop(scenario, member):
+    scenario.cluster.stop(member)
+    scenario.until(lambda: scenario.cluster.processes[member].member is None)
+
+
+@pytest.mark.parametrize(("member", "down"), [(1, 3), (2, 3), (3, 1)])
+def test_rule_41_a_moved_voter_counts_if_it_was_seen_to_stop(member, down):
     scenario = running()
-    scenario.cluster.crash(3)
+    scenario.cluster.crash(down)
+    stop(scenario, member)
     move(scenario, member, told=[member])
     scenario.start(member)
     create(scenario, member, "/x")
+
+
+@pytest.mark.parametrize("member", [1, 2])
+def test_rule_41_one_of_two_voters_moves_after_a_crash(member):
+    scenario = running(2)
+    create(scenario, 1, "/x")
+    scenario.cluster.close()
+    move(scenario, member, told=[member])
+    scenario.start()
+    assert has(scenario, member, "/x")
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_rule_41_a_firewall_that_refuses_calls_is_no_sign_of_a_move(restarted):
+    scenario = running()
+    cluster = scenario.cluster
+    if restarted:
+        stop(scenario, 2)
+        scenario.start(2)
+    twin = twin_of(scenario, 2)
+    del cluster.by_address[server_for(2).address]
+    cluster.partition([1, twin], [2, 3])
+    cluster.start(twin)
+    scenario.run(30)
+    assert cluster.serving() == [2, 3]
+
+
+def test_rule_41_a_copy_does_not_stand_in_for_an_original_that_has_crashed():
+    scenario = running()
+    cluster, twin = scenario.cluster, twin_of(scenario, 2)
+    cluster.crash(1)
+    create(scenario, 3, "/acknowledged")
+    cluster.crash(2)
+    cluster.crash(3)
+    cluster.start(1, twin)
+    scenario.run(30)
+    assert cluster.serving() == []
+    scenario.start(3)
+    assert has(scenario, 1, "/acknowledged")
+
+
+def test_rule_41_old_peers_do_not_vouch_for_an_original_that_is_heard_beside_its_copy():
+    scenario = running()
+    cluster = scenario.cluster
+    cluster.crash(2)
+    scenario.start(twin_of(scenario, 2))
+    cluster.crash(1)
+    cluster.start(1, 2)
+    scenario.run(5)
+    cluster.partition([1, 2], [3, TWIN_OF_2])
+    scenario.run(30)
+    assert cluster.serving() == [3, TWIN_OF_2]
 
 
 def test_rule_41_a_known_copy_does_not_count_when_its_original_stops():
@@ -181,7 +239,7 @@ def test_rule_41_a_known_copy_does_not_count_when_its_original_stops():
     scenario.cluster.start(twin_of(scenario, 2))
     scenario.run(1)
     scenario.cluster.crash(3)
-    scenario.cluster.crash(2)
+    stop(scenario, 2)
     scenario.run(30)
     assert scenario.cluster.serving() == []
 

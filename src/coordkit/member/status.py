@@ -160,7 +160,10 @@ def _obstacle(member: "MemberCore") -> str:
     if isinstance(peer.role, Leader):
         return "it is elected, and waits for a quorum to sync"
     if any(status.vote == peer.id and status.leader_address for status in statuses.values()):
-        return f"duplicate id: the others follow another process as member {peer.id}"
+        return (
+            f"duplicate id: the others follow another process as member {peer.id}; "
+            "to add a member, start it with an empty directory and an id of its own"
+        )
     others = sorted(membership.voters - {peer.id})
     strangers = peer.strangers()
     faults = [f"member {m} at {servers[m].address} does not answer" for m in others if m not in statuses]
@@ -179,7 +182,11 @@ def _obstacle(member: "MemberCore") -> str:
     if member.settings.join and not history.last_zxid and not any(s.current_epoch for s in statuses.values()):
         summary = "it is set to join, and has found no ensemble"
         if member.screen:
-            summary = "it has found no ensemble, and founds none while it has a set-aside folder"
+            summary = (
+                "it has found no ensemble, and founds none while it has a set-aside folder (if no member "
+                "has data left, run `coordkit restore` or `coordkit recover FOLDER` on one; to begin with "
+                "an empty tree, move those folders away, and restart)"
+            )
     elif first and history.last_zxid and peer.discovery and not peer.discovery.may_lead_restored:
         summary = "it was restored, and serves once no other ensemble is in sight"
         summary += advice if strangers else ""

@@ -2,20 +2,17 @@
 
 Every address that `discover` stands for is called with a Hello to nobody. The answer is a Card with an id,
 and from then on the mesh keeps in touch as with any member. Cards also go wherever a Status does.
-
-Until there is an ensemble, a member's *roster* is itself, all whom it has found and all who call it. It
-vouches for that roster once it has `voters` members, every listed address has answered, nobody has been
-heard to have an ensemble, and none of this has changed for the founding wait. A member with no log may
-lead only while everyone on its roster vouches for the same one. docs/guarantees.md has the argument.
+The rules for a founding are in rosters.py.
 """
 
-from hashlib import blake2b
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from coordkit.base.address import Address, is_ip
 from coordkit.errors import ProtocolError
-from coordkit.zab.membership import MAX_MEMBERS, EnsembleMembership, Server
+from coordkit.zab import rosters
+from coordkit.zab.copies import Listing
+from coordkit.zab.membership import MAX_MEMBERS, Server
 from coordkit.zab.messages import NOBODY, Card, Message, ServerState
 from coordkit.zab.moves import publishable
 from coordkit.zab.quorums import is_first_election
@@ -57,7 +54,7 @@ class Discovery:
         self._round_at = 0.0
         self._roster: dict[int, Address] = {}  # the last complete one, since `listed` last changed
         self._roster_since = 0.0
-        self.card = Card(peer.id, False, 0)
+        self.card = Card(peer.id, False, rosters.NO_ROSTER)
         self.may_found = False
         self._is_newcomer = False  # it has not served since it was last outside the membership
         self.may_lead_restored = False
@@ -120,7 +117,8 @@ class Discovery:
             self._split_warned_at = peer.now
             peer.application.report(
                 f"TWO ENSEMBLES serve under one name, and each gives out the same locks: this one, and that "
-                f"of {', '.join(rivals)}. Stop the replicas of one, and start them with empty directories",
+                f"of {', '.join(rivals)}. Stop the replicas of one, run `coordkit set-aside` on each, "
+                "and start them",
                 warning=True,
             )
 
@@ -175,13 +173,13 @@ class Discovery:
         ]
         return server.address not in self.listed or server.address == peer.own_server.address or bool(holders)
 
-    def may_be_at(self, address: Address, directory_id: int) -> bool:
-        """Whether the member with this directory may still be there, for all that DNS and the others say."""
-        peer = self._peer
-        tenants = [c.status for c in peer.mesh.contacts.values() if c.status and c.dialled_address == address]
-        if tenants:
-            return any(status.directory_id == directory_id for status in tenants)
-        return address != peer.own_server.address and (address in self.listed or self._answered_at == -inf)
+    def listing(self) -> Listing:
+        contacts = self._peer.mesh.contacts.values()
+        return Listing(
+            None if self._answered_at == -inf else self.listed,
+            [(c.dialled_address, c.status.directory_id) for c in contacts if c.status and c.dialled_address],
+            self._peer.own_server.address,
+        )
 
     @property
     def _answered_at(self) -> float:
@@ -197,7 +195,7 @@ class Discovery:
             self._is_newcomer = True
         if history.last_zxid and is_first_election(history.last_zxid):
             self._look_for_other_ensembles()
-        roster_id = 0 if history.founded else self._consider_founding()
+        roster_id = rosters.NO_ROSTER if history.founded else self._consider_founding()
         if (card := Card(peer.id, peer.id in self.stopping, roster_id)) != self.card:
             self.card = card
             peer.mesh.tell_visitors(card)
@@ -218,7 +216,7 @@ class Discovery:
 
     def _complete_roster(self) -> dict[int, Address]:
         peer = self._peer
-        if self._join or peer.founding.survivors or self._answered_at == -inf or self.unanswered():
+        if self._join or peer.founding.survivors or self._answered_at == -inf:
             return {}
         roster = {
             c.id: c.dialled_address for c in peer.mesh.contacts.values() if c.status and c.dialled_address
@@ -226,32 +224,27 @@ class Discovery:
         roster[peer.id] = peer.own_server.address
         lately = peer.now - peer.timing.sync_timeout
         callers = {v.id for v in peer.mesh.visitors.values() if v.id is not None and v.heard_at > lately}
-        return roster if callers <= roster.keys() and len(roster) >= self.settings.voters else {}
+        complete = rosters.is_complete(roster.keys(), callers, self.unanswered(), self.settings.voters)
+        return roster if complete else {}
 
     def _consider_founding(self) -> int:
-        """Returns the id of the roster that this member vouches for, or 0."""
+        """Returns the id of the roster that this member vouches for."""
         peer, history = self._peer, self._peer.history
-        roster, roster_id = self._complete_roster(), 0
+        roster = self._complete_roster()
         if roster and roster != self._roster:
             self._roster, self._roster_since = roster, peer.now
-        if roster and min(peer.now, self._answered_at) >= self._roster_since + self.settings.founding_wait:
-            roster_id = int.from_bytes(blake2b(str(sorted(roster)).encode(), digest_size=7).digest()) + 1
+        unchanged_for = min(peer.now, self._answered_at) - self._roster_since
+        roster_id = rosters.vouched_id(roster, unchanged_for, self.settings.founding_wait)
         cards = [peer.mesh.contacts[member].card for member in roster if member != peer.id]
-        agreed = bool(roster_id) and all(card and card.roster == roster_id for card in cards)
+        agreed = rosters.is_agreed(roster_id, [card.roster if card else rosters.NO_ROSTER for card in cards])
         if (agreed := agreed and not history.last_zxid) != self.may_found:
             self.may_found = agreed
             if peer.role.state == ServerState.LEADING and not history.last_zxid:
                 peer.start_election("the members that were found have changed")
             if agreed:
-                history.membership = history.committed_membership = self._founders(roster)
+                first = rosters.founders(roster, peer.id, publishable(peer.own_server), self.settings.voters)
+                history.membership = history.committed_membership = first
         return roster_id
-
-    def _founders(self, roster: dict[int, Address]) -> EnsembleMembership:
-        """For this member's first entry, should it be elected."""
-        peer = self._peer
-        voters = [peer.id, *sorted(roster.keys() - {peer.id})][: self.settings.voters]
-        servers = {member: Server(address, member not in voters) for member, address in roster.items()}
-        return EnsembleMembership(servers | {peer.id: publishable(peer.own_server)})
 
     def founding_obstacle(self) -> str:
         peer, voters = self._peer, self.settings.voters

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from coordkit.base.address import Address
 from coordkit.errors import ProtocolError
+from coordkit.zab import copies
 from coordkit.zab.compaction import Compactor
 from coordkit.zab.discovery import Discovery, DiscoverySettings
 from coordkit.zab.election import FastLeaderElection
@@ -220,29 +221,34 @@ class Peer:
         return Voice(member, directory_id, current_epoch, not self.may_be_a_copy(member, directory_id))
 
     def own_voice(self, current_epoch: int, backers_zxids: Collection[int]) -> Voice:
-        """A copy's own `peers` vouch for it. So it also takes a backer that knows where the seat was."""
-        voice, history = self.voice(self.id, self.directory_id, current_epoch), self.history
-        if self.discovery or history.membership.voters == {self.id}:
-            return voice
-        return voice._replace(vouched_for=max(backers_zxids, default=0) >= history.membership_zxid)
+        if self.discovery:
+            return self.voice(self.id, self.directory_id, current_epoch)
+        vouched = copies.backers_vouch(self.history.membership, self.history.membership_zxid, backers_zxids)
+        return Voice(self.id, self.directory_id, current_epoch, vouched)
 
     def may_be_a_copy(self, member: int, directory_id: int) -> bool:
         """Whether it has a voter's directory at a new address, while that voter may still be at the old."""
         membership = self.history.membership
         if not has_moved(membership, member, directory_id):
             return False
-        old = (membership.old_servers | membership.servers)[member].address
-        new = self.own_server.address if member == self.id else self.mesh.contacts[member].dialled_address
         if self.discovery:
-            return new != old and self.discovery.may_be_at(old, membership.directories[member])
+            at = self.own_server.address if member == self.id else self.mesh.contacts[member].dialled_address
+            listing = self.discovery.listing()
+            return copies.may_be_a_copy_with_discover(membership, member, directory_id, at, listing)
         if member == self.id:
-            return False
-        # `peers` tells of a move only if it is newer than the seat, and it was read at the start.
-        listed = new == (self._seeds[member].address if member in self._seeds else old)
-        if listed and self._seats_at_start.get(member) == membership.directories[member]:
-            return False
-        contact = self.mesh.contacts[member]
-        return contact.has_twin or old not in contact.vacated
+            return False  # its backers are the judges
+        return copies.may_be_a_copy_with_peers(membership, member, directory_id, self._signs_of(member))
+
+    def _signs_of(self, member: int) -> copies.Signs:
+        membership, contact = self.history.membership, self.mesh.contacts[member]
+        old = copies.seats_address(membership, member)
+        listed = contact.dialled_address == (self._seeds[member].address if member in self._seeds else old)
+        return copies.Signs(
+            in_peers=listed and self._seats_at_start.get(member) == membership.directories[member],
+            refused=old in contact.vacated,
+            took_leave=contact.stopping is not None,
+            has_twin=contact.has_twin,
+        )
 
     def directories_at(self, member: int, address: Address) -> set[int]:
         """Of the process that answers there as this member, or else of those that say they are there."""
