@@ -1,5 +1,6 @@
 """Which tests need a POSIX system, and so are skipped on Windows. Their own source says so."""
 
+import functools
 import inspect
 import os
 import re
@@ -32,6 +33,7 @@ class Module(pytest.Module):
         return super().collect()
 
 
+@functools.cache
 def needs_posix(function):
     """It looks at the test, and at the helpers and programs of its module that it names."""
     function = inspect.unwrap(function)
