@@ -1,3 +1,6 @@
+from tests.support.waiting import eventually
+
+
 def test_a_key_runs_until_it_has_succeeded(area, cli, tmp_path):
     def run(key, exit_with, code, *options):
         script = f'echo "$1" >> "$0"; exit {exit_with}'
@@ -24,7 +27,8 @@ def test_a_key_runs_until_it_has_succeeded(area, cli, tmp_path):
         run("2030/01/01", 3, 0, "--wait", 0)
     run("2030/01/02", 0, 0, "--forget-after", 0.001)
     assert (tmp_path / "log").read_text().split() == ["2030/01/01", "2030/01/01", "2030/01/02"]
-    assert area.get_children("/job/done") == ["2030%2F01%2F02"]
+    run("2030/01/03", 0, 0, "--forget-after", 3600)
+    eventually(lambda: sorted(area.get_children("/job/done")) == ["2030%2F01%2F01", "2030%2F01%2F03"])
 
 
 def test_mistakes_are_refused(cli):

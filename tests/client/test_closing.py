@@ -201,5 +201,8 @@ def test_a_plain_block_around_an_async_lock_says_what_to_write(ensemble):
         async with coordkit.connect(ensemble.hosts) as zk:
             with pytest.raises(TypeError, match="write `async with` for '/l'"), zk.lock("/l"):
                 pass
+            for block in (zk.once("/l", "key"), zk.watch_tree("/l"), zk.batch(), zk.transaction()):
+                with pytest.raises(TypeError, match="`async with`"), block:
+                    pass
 
     asyncio.run(main())

@@ -54,7 +54,9 @@ async def test_a_tree_that_is_not_open_has_no_copy_to_read(cluster):
     refuses()
 
 
-def test_streams_see_a_rebuilt_ensemble_whose_zxids_repeat():
+def test_streams_see_a_rebuilt_ensemble_whose_zxids_repeat(monkeypatch):
+    monkeypatch.setattr("coordkit.zab.leader.clock_zxid", lambda wall_time: 0)  # as ZooKeeper founds one
+
     async def main():
         async with contextlib.AsyncExitStack() as stack:
             ensembles, zxids = [], set()

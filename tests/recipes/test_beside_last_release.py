@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -134,6 +135,32 @@ def test_the_two_meet_in_every_other_recipe(programs, zk):
     with ThreadPoolExecutor() as pool:
         rounds = pool.map(lambda program: program("zk.double_barrier('/round', 2).run(lambda: 7)"), programs)
         assert list(rounds) == [7, 7]
+
+
+def test_a_barrier_that_one_release_closes_holds_the_other_back(programs):
+    for closer, waiter in (programs, programs[::-1]):
+        closer("zk.barrier('/gate').create()")
+        assert waiter("zk.barrier('/gate').wait(0.1)") is False
+        work = "lambda: passed.append(zk.barrier('/gate').wait())"
+        waiter(f"(passed := []) or threading.Thread(target={work}).start()")
+        assert closer("zk.barrier('/gate').remove()")
+        assert eventually(lambda waiter=waiter: waiter("passed")) == [True]
+
+
+def test_a_firing_of_one_release_keeps_the_others_from_starting(programs, zk):
+    for index, (first, second) in enumerate([programs, programs[::-1]]):
+        for program in (first, second):
+            program("bool((fired := [], over := threading.Event()))")
+            program(f"bool(job := zk.schedule('/job-{index}', '* * * * * *'))")
+            work = "lambda firing: (fired.append(firing.due.timestamp()), over.wait(30), job.cancel())"
+            program(f"threading.Thread(target=job.run, args=[{work}], daemon=True).start()")
+            [due] = eventually(lambda first=first: first("fired"))
+        eventually(lambda index=index: len(zk.get_children(f"/job-{index}/leader")) == 2)
+        eventually(lambda due=due: time.time() > due + 2)  # so the next firing is overdue
+        assert second("fired") == []
+        first("over.set()")
+        assert eventually(lambda second=second: second("fired"))[0] > due
+        second("over.set()")
 
 
 def test_one_client_follows_an_upgrade_and_the_way_back(source, tmp_path):

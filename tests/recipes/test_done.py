@@ -9,6 +9,7 @@ import pytest
 import trio
 
 import coordkit
+from coordkit.testing.virtual import open_virtual_ensemble
 
 
 async def coroutine():
@@ -116,3 +117,19 @@ async def test_an_old_leader_outlasts_any_number_of_stalls(coord_sim):
 
         await zk.election("/e").run(lead)
         assert len(runs) == 5
+
+
+async def test_cancel_from_another_threads_event_loop_is_carried_out_on_the_clients():
+    async def cancel(election):
+        election.cancel()
+
+    def lead(held):
+        held._reactions.append(lambda: told_on.append(threading.get_ident()))
+        trio.run(cancel, election)
+        assert held.wait_lost(20)
+
+    told_on = []
+    async with open_virtual_ensemble(1) as ensemble, ensemble.client() as zk:
+        election = zk.election("/e")
+        assert await election.run(lead) is None
+    assert told_on == [threading.get_ident()]

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from functools import partial
 
 import anyio
 import pytest
@@ -52,7 +53,7 @@ async def test_timeouts_try_acquire_contenders_and_reentry(cluster):
         await until(lambda: mine.is_acquired)
     with pytest.raises(coordkit.LockLostError, match="released"):
         await cluster.other.create("/late", guard=held)
-    assert await cluster.together(mine.held.release) == [True]
+    assert await cluster.together(partial(cluster.release, mine.held)) == [True]
 
 
 @everywhere
@@ -254,7 +255,7 @@ async def test_a_semaphore_fills_every_place_whoever_leaves(cluster):
         with pytest.raises(coordkit.ConfigurationError, match="max_leases=2, not 3"):
             await cluster.zk.semaphore("/pool", max_leases=3).acquire()
         for leaving, expected in [([1], [0, 2]), ([0, 2], [3, 4]), ([4], [3, 5])]:
-            await cluster.together(*[places[index].held.release for index in leaving])
+            await cluster.together(*[partial(cluster.release, places[index].held) for index in leaving])
             await until(lambda expected=expected: holding() == expected)
         assert await places[1].lease_holders() == ["3", "5"]
 

@@ -80,7 +80,7 @@ async def test_it_decorates_an_async_function(coord_sim):
             return 2 * number
 
         assert [await double(1), await double(2), round(trio.current_time() - start)] == [2, 4, 5]
-        with pytest.raises(TypeError, match="not async"):
+        with pytest.raises(TypeError, match="not an `async def`"):
             limit(len)
 
 

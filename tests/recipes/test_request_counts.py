@@ -127,7 +127,7 @@ async def test_a_writer_that_never_rests_starves_nobody(autojump_clock, add):
         tasks.cancel_scope.cancel()
 
 
-@pytest.mark.parametrize(("add", "most"), [(ADDS["counter"], 1), (ADDS["typed"], 14)], ids=ADDS)
+@pytest.mark.parametrize(("add", "most"), [(ADDS["counter"], 1), (ADDS["typed"], 7)], ids=ADDS)
 async def test_200_adds_at_once_on_a_slow_network(autojump_clock, sent, monkeypatch, add, most):
     monkeypatch.setattr("coordkit.testing.virtual.ROUND_TRIP_SECONDS", 0.05)
     async with clients(1, timeout=4) as [zk]:
@@ -136,6 +136,30 @@ async def test_200_adds_at_once_on_a_slow_network(autojump_clock, sent, monkeypa
         await together(add, [zk] * 200)
         assert len(sent) <= most * 200
         assert await zk.counter("/n").get() == 200
+        assert not zk._writers
+
+
+async def test_an_update_that_is_stuck_holds_up_the_others_only_for_a_while(autojump_clock):
+    async with clients(2, timeout=4) as [zk, other], trio.open_nursery() as tasks:
+        node = zk.typed("/n", int, default=0)
+
+        async def lose_and_hang(old):
+            await (trio.sleep_forever() if old else other.counter("/n").add())
+            return 100
+
+        tasks.start_soon(node.update, lose_and_hang)
+        await trio.sleep(1)
+        with trio.fail_after(5):
+            assert await node.update(lambda old: old + 1) == 2
+        tasks.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("kind", ["lock", "semaphore"])
+async def test_a_turn_in_a_crowd_costs_two_writes(autojump_clock, sent, kind):
+    async with clients(1) as [zk]:
+        sent.clear()
+        await together(lambda _: getattr(zk, kind)("/x").run(trio.sleep, 0.001), range(20))
+        assert sum(call.writes for call in sent) == 2 * 20
 
 
 @pytest.mark.parametrize(
@@ -157,17 +181,18 @@ async def test_acquiring_is_one_request_and_releasing_another(autojump_clock, se
         assert len(sent) == 6
 
 
-@pytest.mark.parametrize("kind", ["lock", "read_lock", "semaphore"])
+@pytest.mark.parametrize("kind", ["lock", "read_lock", "semaphore", "once"])
 async def test_a_long_line_costs_each_waiter_the_same(autojump_clock, monkeypatch, kind):
     received, receive = [], ClientMachine.receive
     monkeypatch.setattr(ClientMachine, "receive", lambda *a: (received.append(len(a[1])), receive(*a)))
 
     async def bytes_a_waiter(zk, count):
         async def wait(_):
-            async with getattr(zk, kind)("/x"):
+            async with zk.once("/x", str(count)) if kind == "once" else getattr(zk, kind)(path):
                 pass
 
-        held = await (zk.semaphore if kind == "semaphore" else zk.lock)("/x").acquire()
+        path = f"/x/running/{count}"
+        held = await (zk.semaphore if kind == "semaphore" else zk.lock)(path).acquire()
         received.clear()
         async with trio.open_nursery() as tasks:
             tasks.start_soon(together, wait, range(count))

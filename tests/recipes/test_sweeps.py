@@ -45,7 +45,7 @@ def exclusion(make, make_rival=None):
         async def rival(self):
             await self.until_waiting()
             self.rival_inside = False
-            await self.theirs.release()
+            await self.cluster.release(self.theirs)
 
         async def play(self, zk):
             async with make(zk, self.path):

@@ -354,3 +354,9 @@ async def test_an_error_passes_on_the_validators_words_or_says_what_to_do(coord_
             await zk.typed("/node", Leaf).get()
         with pytest.raises(coordkit.InvalidDataError, match="a complex needs hooks; pass `converter=`"):
             await zk.typed("/node", complex).set(1j)
+
+
+async def test_a_class_is_no_default(coord_sim):
+    async with coord_sim.client() as zk:
+        with pytest.raises(TypeError, match=r"such as dict\(\)"):
+            zk.typed("/n", dict, default=dict)

@@ -205,6 +205,12 @@ class ClientPair:
 
         await until(reached)
 
+    async def release(self, held):
+        """A blocking client's hold has a `release` that blocks."""
+        return await (
+            held.release() if inspect.iscoroutinefunction(held.release) else self.in_thread(held.release)
+        )
+
     async def linger(self, held):
         """Work until the hold is lost. Async code must not get to the end of this."""
         await (until(lambda: held.lost) if self.blocking else anyio.sleep(30))

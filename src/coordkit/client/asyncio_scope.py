@@ -6,13 +6,14 @@ One cancellation is easily swallowed, so a block that is still open after a grac
 import asyncio
 import sys
 import traceback
+from contextvars import ContextVar
 from typing import Any
 
 from coordkit.client.fence import OUTAGES, stems_from
 from coordkit.client.session import log
 from coordkit.errors import LockLostError
 
-_scopes_of: dict["asyncio.Task[Any]", list["AsyncioScope"]] = {}  # outermost first
+_nest: ContextVar[list["AsyncioScope"]] = ContextVar("coordkit.scopes")  # of one task, outermost first
 _MESSAGE = "the hold was lost"
 _NOBODY_TOLD = (
     "task %s was cancelled because a generator that it read lost its hold %r; "
@@ -25,19 +26,20 @@ _COUNT_CAN_BE_STALE = sys.version_info < (3, 13)
 class AsyncioScope:
     """Nested scopes share one cancellation, so a second loss does not cut short the first one's clean-up."""
 
-    hold: Any  # a `Held`
-
-    def __enter__(self) -> None:
+    def __init__(self, hold: Any) -> None:
         task = asyncio.current_task()
         assert task is not None
-        self._task = task
-        self._earlier_requests = task.cancelling()
-        self._requests_before_ours = self._earlier_requests
+        self._task, self.hold = task, hold
+        self._requests_before_ours = self._earlier_requests = task.cancelling()
         self._timer: asyncio.TimerHandle | None = None
         self._wanted = False  # cancel() was called
         self._requested = False  # one of the task's cancel requests is this scope's to take back
         self._unwinding = False  # a cancellation is on its way out through this scope
-        self._nest = _scopes_of.setdefault(task, [])
+
+    def __enter__(self) -> None:
+        if not (nest := _nest.get([])) or nest[0]._task is not self._task:
+            _nest.set(nest := [])
+        self._nest: list[AsyncioScope] = nest
         self._nest.append(self)
 
     def cancel(self) -> None:
@@ -85,8 +87,6 @@ class AsyncioScope:
         nest.remove(self)
         if self._timer is not None:
             self._timer.cancel()
-        if not nest:
-            del _scopes_of[task]
         cancelled = isinstance(error, asyncio.CancelledError)
         # Callers take these endings as a reason to try again, so none may hide a cancellation.
         lost = self._requested if error is None else stems_from(error, (LockLostError, *OUTAGES))

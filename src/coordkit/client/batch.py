@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, Self, TypeVar
 
 from coordkit.base.model import ACL, Stat
+from coordkit.client.closing import AsyncBlock
 from coordkit.client.core.calls import Call
 from coordkit.client.core.requests import Guard
 from coordkit.client.session import Session
@@ -100,7 +101,7 @@ class BatchBuilder:
         return [call.error or call.value for call in calls]
 
 
-class Batch(BatchBuilder):
+class Batch(AsyncBlock, BatchBuilder):
     """Sends its requests together, in order, on `run()` or at the end of its block."""
 
     async def run(self) -> list[Any]:
@@ -166,7 +167,7 @@ class TransactionBuilder:
             await self._commit()
 
 
-class Transaction(TransactionBuilder):
+class Transaction(AsyncBlock, TransactionBuilder):
     """Commits on `commit()`, or at the end of its block. It can be committed again."""
 
     async def commit(self) -> list[Any]:

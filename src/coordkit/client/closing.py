@@ -29,6 +29,19 @@ _keepers: set["asyncio.Task[None]"] = set()  # asyncio holds its tasks only weak
 _kept_by: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("coordkit keepers", default=())
 
 
+class AsyncBlock:
+    """Tells whoever writes a plain `with` what is wrong."""
+
+    if not TYPE_CHECKING:  # type checkers go on refusing this mistake
+
+        def __enter__(self, *_):
+            if path := getattr(self, "path", None):
+                raise TypeError(f"write `async with` for {path!r}; blocking code uses `coordkit.sync`")
+            raise TypeError(_NOT_OPEN)
+
+        __exit__ = __enter__
+
+
 class Closable:
     """What `connect`, `open_member` and `open_ensemble` give."""
 
@@ -104,7 +117,7 @@ class _Keeper(Generic[T]):
                 await asyncio.wait([self._task])
 
 
-class Opening(Generic[T]):
+class Opening(AsyncBlock, Generic[T]):
     """Use it in an `async with` block. Under asyncio you may instead await it, and `aclose()` the result."""
 
     def __init__(self, block: AbstractAsyncContextManager[T]) -> None:
@@ -118,12 +131,7 @@ class Opening(Generic[T]):
             raise RuntimeError("this opens only once; call the function again for another")
         self._used = True
 
-    if not TYPE_CHECKING:  # type checkers go on refusing these mistakes
-
-        def __enter__(self, *_):
-            raise TypeError(_NOT_OPEN)
-
-        __exit__ = __enter__
+    if not TYPE_CHECKING:  # type checkers go on refusing this mistake
 
         def __getattr__(self, name):
             raise AttributeError(f"there is no {name!r} yet: {_NOT_OPEN}")

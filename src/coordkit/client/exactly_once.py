@@ -28,7 +28,7 @@ from coordkit.errors import (
 T = TypeVar("T")
 
 _RECEIPT_PARTS = 3
-NO_ROOM_FOR_RECEIPT = (
+_NO_ROOM_FOR_RECEIPT = (
     "a write that happens exactly once needs the CREATE and DELETE permissions here, for its receipt"
 )
 
@@ -62,8 +62,8 @@ class Receipt:
     ) -> None:
         self._session, requests = session, session.requests
         self.path = child_of(parent, receipt_name(uuid.uuid4()))
-        self.owner = session.machine.session_id
-        self.is_spent = False
+        self.parent, self._parts = parent, parts
+        self.is_spent = False  # by a transaction that deleted it
         # This fails if the ACL would keep the receipt from being deleted again.
         create = requests.create(self.path, ephemeral=True)
         self.creation = requests.multi(
@@ -83,40 +83,40 @@ class Receipt:
         if self.creation.error is None or self.creation.in_doubt:
             yield from session.retry_until_writable(lambda: session.requests.delete(self.path).repeating())
 
-    async def exists(self) -> bool:
-        return await read_current(self._session, self._session.requests.exists(self.path)) is not None
+    async def commit(self) -> None:
+        """Carry out the transaction once. If the session ends while the reply is missing, nobody can tell."""
+        session, parts = self._session, self._parts
+        try:
+            await session.call(self.creation)
+        except ZookeeperError as error:
+            part, target = error.operation if error.code else None, parts[0].path if parts else self.parent
+            if part is not None and part >= _RECEIPT_PARTS:
+                raise error_for(error.code or 0, parts[part - _RECEIPT_PARTS].path) from None
+            if part is not None and isinstance(error, NodeExistsError):
+                return
+            if self.creation.in_doubt and not isinstance(error, NoNodeError):
+                # It was refused before the receipt was looked at, which says nothing about a first attempt.
+                with contextlib.suppress(ZookeeperError):
+                    look: Call[Any] = session.requests.exists(self.path)
+                    if not isinstance(error, OutcomeUnknownError) and await read_current(session, look):
+                        return
+                raise OutcomeUnknownError(self.creation.path) from error
+            if part is None:
+                raise
+            if isinstance(error, NoAuthError):
+                raise NoAuthError(self.parent, _NO_ROOM_FOR_RECEIPT) from None
+            raise error_for(error.code or 0, target) from None
 
 
 async def commit_once(
     session: Session, parts: Sequence[Call[Any]], receipt_parent: str, guard: Guard | None = None
 ) -> None:
-    """A `commit`, or on ZooKeeper a transaction with a receipt, which refuses a repeat.
-
-    If the session ends while the reply is missing, nobody can tell any more: that is OutcomeUnknownError.
-    """
+    """A `commit`, or on ZooKeeper a transaction with a receipt, which refuses a repeat."""
     with contextlib.suppress(UnimplementedError):
         await commit(session, parts, guard)
         return
     with Receipt(session, receipt_parent, parts, guard) as receipt:
-        try:
-            await session.call(receipt.creation)
-        except ZookeeperError as error:
-            part = error.operation if error.code is not None else None
-            if part is not None and (part >= _RECEIPT_PARTS or isinstance(error, NoNodeError)):
-                raise error_for(error.code or 0, parts[max(part - _RECEIPT_PARTS, 0)].path) from None
-            if part is not None and isinstance(error, NodeExistsError):
-                return
-            if receipt.creation.in_doubt:
-                # It was refused before the receipt was looked at, which says nothing about a first attempt.
-                with contextlib.suppress(ZookeeperError):
-                    if not isinstance(error, OutcomeUnknownError) and await receipt.exists():
-                        return
-                raise OutcomeUnknownError(receipt.creation.path) from error
-            if part is None:
-                raise
-            if isinstance(error, NoAuthError):
-                raise NoAuthError(receipt_parent, NO_ROOM_FOR_RECEIPT) from None
-            raise error_for(error.code or 0, parts[0].path) from None
+        await receipt.commit()
 
 
 async def read_current(session: Session, read: Call[T], deadline: float = inf) -> T:

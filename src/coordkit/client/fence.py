@@ -29,6 +29,7 @@ class Fence(Protocol):
     """What the client needs to know of a hold."""
 
     _reactions: list[Callable[[], object]]
+    _unfinished: str
 
     @property
     def _server_path(self) -> str: ...
@@ -36,8 +37,6 @@ class Fence(Protocol):
     def _write_refusal(self) -> LockLostError | None: ...
 
     def _guards_writes_of(self, session: "Session") -> bool: ...
-
-    def _spoil(self, reason: str) -> None: ...
 
 
 fences: ContextVar[tuple[Fence, ...]] = ContextVar("coordkit.fences", default=())
@@ -120,4 +119,4 @@ def fencing(session: "Session", calls: Sequence[Call[Any]]) -> Iterator[Sequence
 def _spoil(holds: Sequence[Fence]) -> None:
     """The work in the lost hold's block is incomplete. A block around that one hears of the loss itself."""
     for hold in holds[next((depth for depth, hold in enumerate(holds) if hold._write_refusal()), 0) :]:
-        hold._spoil("one of its writes was refused")
+        hold._unfinished = "one of its writes was refused"

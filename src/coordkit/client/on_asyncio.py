@@ -42,8 +42,8 @@ class AsyncioLoop(TaskCallers):
     def stop_if_cancelled(self) -> Awaitable[None]:
         return checkpoint_if_cancelled()
 
-    def scope(self) -> Scope:
-        return AsyncioScope()
+    def scope(self, hold: Any) -> Scope:
+        return AsyncioScope(hold)
 
     def current(self) -> object:
         return asyncio.current_task()

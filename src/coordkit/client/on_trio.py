@@ -42,7 +42,7 @@ class TrioLoop(TaskCallers):
     def stop_if_cancelled(self) -> Awaitable[None]:
         return trio.lowlevel.checkpoint_if_cancelled()
 
-    def scope(self) -> Scope:
+    def scope(self, hold: Any) -> Scope:
         return trio.CancelScope()
 
     def current(self) -> object:

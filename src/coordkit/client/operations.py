@@ -1,7 +1,7 @@
 """A method for every operation of the protocol, with kazoo's names and results."""
 
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from coordkit.base.model import ACL, Id, Stat
@@ -13,6 +13,7 @@ from coordkit.client.core.requests import Guard, normal_path
 from coordkit.client.core.watches import RECURSIVE
 from coordkit.client.exactly_once import check_ancestors, commit_once, create_findable
 from coordkit.client.persistent_watch import PersistentWatch, remove_at_server
+from coordkit.client.session import Flag, Session
 from coordkit.client.session_view import Relay, SessionView
 from coordkit.client.subtree import Znode
 from coordkit.errors import (
@@ -42,6 +43,10 @@ class CreateOptions(TypedDict, total=False):
 
 
 class Operations(SessionView):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._writers: dict[str, dict[Flag, None]] = {}  # by path: compare-and-sets that take turns
+
     async def _read(self, call: Call[Any], linearizable: bool) -> Any:
         if not linearizable:
             return await self._session.call(call)
@@ -235,7 +240,16 @@ class Operations(SessionView):
             created, stat, _ = await session.call(requests.guarded(requests.with_stat(make()), guard))
             return (created, stat) if stat else created
 
-        created = await (self._with_parent(attempt, parent, acl, guard) if makepath else attempt())
+        while True:
+            try:
+                created = await attempt()
+                break
+            except NoNodeError:
+                if not makepath:
+                    raise
+                if guard is not None:
+                    guard.check()
+                await self.ensure_path(parent, acl)
         if not include_data or isinstance(created, tuple):
             return created
         # No error from here on may suggest that the node was not created.
@@ -243,21 +257,6 @@ class Operations(SessionView):
             return created, (await self.get(created))[1]
         except ZookeeperError as error:
             raise OutcomeUnknownError(created, "it was created, but its Stat could not be read") from error
-
-    async def _with_parent(
-        self,
-        attempt: Callable[[], Awaitable[Any]],
-        parent: str,
-        acl: Sequence[ACL] | None,
-        guard: Guard | None,
-    ) -> Any:
-        while True:
-            try:
-                return await attempt()
-            except NoNodeError:
-                if guard is not None:
-                    guard.check()
-                await self.ensure_path(parent, acl)
 
     async def ensure_path(self, path: str, acl: Sequence[ACL] | None = None) -> bool:
         """Create `path` and its ancestors, the chroot included, as far as they are missing.

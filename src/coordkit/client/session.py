@@ -47,6 +47,11 @@ class Flag:
     def clear(self) -> None:
         self.is_set = False
 
+    def next_set(self) -> Signal:
+        """For a job to wait on."""
+        self.waiters.append(signal := Signal())
+        return signal
+
 
 class Session:
     def __init__(
@@ -78,7 +83,7 @@ class Session:
         self.hang_up: Callable[[str], None] = lambda reason: None
         self.timer_due = -inf
         self.wake_timer: Callable[[], object] = lambda: None
-        self._process = os.getpid()
+        self._process, self._thread = os.getpid(), threading.get_ident()
         self._flush_due = False
         self._dispatching = False
         self._sleepers: dict[Signal, None] = {}
@@ -86,6 +91,18 @@ class Session:
     @property
     def forked(self) -> bool:
         return os.getpid() != self._process
+
+    @property
+    def is_outside_loop(self) -> bool:
+        """Whether a thread calls the async client, as a plain function does that `run` was given."""
+        return not self.callers.blocking and threading.get_ident() != self._thread
+
+    def from_any_thread(self, function: Callable[[], object]) -> None:
+        """Call it at once if this thread may touch the session, and otherwise on its loop."""
+        if not self.is_outside_loop:
+            function()
+        elif self.machine.state is not State.CLOSED:
+            self.loop.soon_from_any_thread(function)
 
     def refuse_if_forked(self) -> None:
         if os.getpid() != self._process:
@@ -175,9 +192,8 @@ class Session:
             if not isinstance(call.error, NotReadOnlyCallError):
                 return call
             moved = Flag()
-            moved.waiters.append(signal := Signal())
             self.observers[moved.set] = None
-            yield signal
+            yield moved.next_set()
             del self.observers[moved.set]
 
     def start(self, job: Job, then: Callable[[], object] | None = None) -> None:
@@ -287,6 +303,9 @@ class Session:
             raise ConnectionClosedError
         return True
 
+    async def sleep(self, seconds: float, deadline: float = inf) -> None:
+        await self.wait(Flag(), min(deadline, self.now() + seconds))
+
     async def settle(self, job: Job) -> None:
         """Wait for a job, but only while the connection lasts. After that it goes on alone."""
         over = Flag()
@@ -304,9 +323,6 @@ class Session:
     def hold(self, hold: Hold) -> None:
         self.machine.hold(hold)
         look_at = self.now() + self.clock.longest_wait_of_holder
-        self._wake_timer_by(min(hold.until, self.machine.confirmation_due, look_at))
-
-    def _wake_timer_by(self, due: float) -> None:
-        if due < self.timer_due:
+        if (due := min(hold.until, self.machine.lease.confirmation_due, look_at)) < self.timer_due:
             self.timer_due = due
             self.loop.soon_from_any_thread(self.wake_timer)

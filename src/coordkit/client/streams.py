@@ -9,6 +9,7 @@ from collections import deque
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from coordkit.base.model import Stat
+from coordkit.client.closing import AsyncBlock
 from coordkit.client.core.calls import Call, State
 from coordkit.client.core.requests import normal_path
 from coordkit.client.persistent_watch import drop_watcher
@@ -30,7 +31,7 @@ NothingNew = Literal[_Nothing.NEW]
 NOTHING_NEW: NothingNew = _Nothing.NEW
 
 
-class Stream(Generic[T]):
+class Stream(AsyncBlock, Generic[T]):
     """Yields the current state first, then each change. It ends when it or its client is closed."""
 
     def __init__(self, session: Session, path: str) -> None:

@@ -13,6 +13,7 @@ from coordkit.errors import BadVersionError, NoNodeError, NotEmptyError
 
 STEP_NODES = 256
 DELETE_ATTEMPTS = 20
+_READS_AT_ONCE = 64  # a hold's confirmation waits behind their replies
 
 
 class Znode(NamedTuple):
@@ -24,6 +25,23 @@ class Znode(NamedTuple):
     """What it holds."""
     stat: Stat
     """Its metadata."""
+
+
+async def names_below(session: Session, parent: str) -> list[str]:
+    """A node that is missing has no children."""
+    await session.call_all([listing := session.requests.get_children(parent)])
+    return [] if isinstance(listing.error, NoNodeError) else listing.result()
+
+
+async def read_children(session: Session, parent: str, names: list[str]) -> dict[str, tuple[bytes, Stat]]:
+    """Those that still exist, in the order given."""
+    nodes: dict[str, tuple[bytes, Stat]] = {}
+    for start in range(0, len(names), _READS_AT_ONCE):
+        step = names[start : start + _READS_AT_ONCE]
+        reads = {name: session.requests.get(child_of(parent, name)) for name in step}
+        await session.call_all(list(reads.values()))
+        nodes |= {name: read.result() for name, read in reads.items() if type(read.error) is not NoNodeError}
+    return nodes
 
 
 async def _children(session: Session, parents: list[str], ask: Callable[[str], Call[list[str]]]) -> list[str]:

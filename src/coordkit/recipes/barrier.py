@@ -10,7 +10,6 @@ from coordkit.client.core.calls import State
 from coordkit.client.core.requests import normal_path
 from coordkit.client.exactly_once import commit_once, read_current
 from coordkit.client.operations import Operations
-from coordkit.client.session import Flag
 from coordkit.client.streams import DataStream
 from coordkit.errors import (
     BadVersionError,
@@ -26,7 +25,7 @@ from coordkit.errors import (
     OutcomeUnknownError,
     SessionExpiredError,
 )
-from coordkit.recipes.contender import Contender, ContenderGoneError, sequence_of
+from coordkit.recipes.contender import Contender, sequence_of
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 
@@ -84,7 +83,7 @@ class Barrier:
             try:
                 return await read_current(session, session.requests.exists(self.path), deadline)
             except (ConnectionLoss, NotReadOnlyCallError):
-                await session.wait(Flag(), min(deadline, session.now() + session.machine.timeout / 10))
+                await session.sleep(session.machine.timeout / 10, deadline)
                 if session.now() >= deadline:
                     raise OperationTimeoutError(self.path) from None
 
@@ -180,10 +179,7 @@ class DoubleBarrier(Holdable[Round]):
         del names  # or many parties would each keep the names of many
         contender.watch_self()
         while True:
-            try:
-                data, stat = await contender.call(self._session.requests.get(contender.path))
-            except NoNodeError:
-                raise ContenderGoneError from None
+            data, stat = await contender.call_on_self(self._session.requests.get(contender.path))
             if stat.version:
                 return Round(contender, data)
             contender.expect_to_wait()
@@ -225,21 +221,16 @@ class DoubleBarrier(Holdable[Round]):
         return Round(contender, bounds) if contender.path in parties else True
 
     async def _finish(self, held: Round) -> None:
-        await self._release(held, wait=True)
+        await held._release()
         if held.lost:
             return
-        lookout = Contender(
-            self._session, self.path, "", self._session.deadline(self._timeout), may_wait=True
-        )
-        self._waiting.add(lookout)
+        lookout = Contender(self._session, self.path, "", self._session.deadline(self._timeout), True)
         try:
-            while busy := await self._still_inside(lookout, held):
-                await lookout.outlive(busy)
+            with self._waiting_as(lookout):
+                while busy := await self._still_inside(lookout, held):
+                    await lookout.outlive(busy)
         except OperationTimeoutError:
             raise LockTimeout(self.path, "the other parties did not finish before the timeout") from None
-        finally:
-            self._waiting.discard(lookout)
-            lookout.forget_watches()
 
     async def _still_inside(self, lookout: Contender, held: Round) -> str | None:
         try:

@@ -2,18 +2,10 @@
 
 from contextvars import Token
 
-from coordkit.client.asyncio_scope import AsyncioScope
 from coordkit.client.fence import Fence, fences
-from coordkit.client.runtime import Callers, Scope
+from coordkit.client.runtime import Scope
 from coordkit.client.session import Session
 from coordkit.recipes.held import Held
-
-
-def scope_for(held: Held, callers: Callers) -> Scope:
-    scope = callers.scope()
-    if isinstance(scope, AsyncioScope):
-        scope.hold = held
-    return scope
 
 
 class Block:
@@ -31,7 +23,7 @@ class Block:
         self._open_in = session
         around = [outer for outer in fences.get() if not (isinstance(outer, Held) and outer._yields_to(held))]
         self._outer_fences = fences.set((*around, held))
-        scope = scope_for(held, session.callers)
+        scope = session.callers.scope(held)
         scope.__enter__()
         self._scope = scope
         held._reactions.append(scope.cancel)

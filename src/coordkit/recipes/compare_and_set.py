@@ -1,17 +1,18 @@
 """Replaces a node's data exactly once, and only if it is still the node and the data that were read.
 
 A version alone cannot say so, because a node that is deleted and created again counts from 0 again. coordkit
-compares the mzxid. On ZooKeeper a receipt below the node keeps it from going while the client compares that,
-and the write deletes the receipt, so that a repeat finds none.
+compares the mzxid. On ZooKeeper a pin below the node keeps it from going while the client compares that.
 """
 
 import contextlib
 import uuid
+from typing import Any
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import parent_of
+from coordkit.client.core.calls import Call
 from coordkit.client.core.requests import Guard
-from coordkit.client.exactly_once import NO_ROOM_FOR_RECEIPT, Receipt, commit, commit_once
+from coordkit.client.exactly_once import Receipt, commit, commit_once
 from coordkit.client.operations import Operations
 from coordkit.client.session import Flag
 from coordkit.errors import (
@@ -24,15 +25,21 @@ from coordkit.errors import (
     OutcomeUnknownError,
     SessionExpiredError,
     UnimplementedError,
-    ZookeeperError,
-    error_for,
 )
 
 _LONGEST_BACKOFF = 1024  # times as long as the attempt took
 
 
+async def read_node(zk: Operations, path: str, linearizable: bool = False) -> tuple[bytes, Stat | None]:
+    """The Stat is None if the node is missing."""
+    try:
+        return await zk.get(path, linearizable=linearizable)
+    except NoNodeError:
+        return b"", None
+
+
 class CompareAndSet(contextlib.ExitStack):
-    """`read`, then `replace`, until that succeeds. The end of its block removes any receipt that is left."""
+    """`read`, then `replace`, until that succeeds. The end of its block removes any pin that is left."""
 
     def __init__(self, zk: Operations, path: str, guard: Guard | None) -> None:
         super().__init__()
@@ -41,14 +48,32 @@ class CompareAndSet(contextlib.ExitStack):
         self._path = path
         self._guard = guard
         self._losses = 0
-        self._receipts: dict[int, Receipt] = {}  # by the czxid of the node that they keep from going
+        self._turn: Flag | None = None
+        self._pin: Receipt | None = None
 
     async def read(self) -> tuple[bytes, Stat | None]:
-        """The Stat is None if the node is missing."""
-        try:
-            return await self._zk.get(self._path)
-        except NoNodeError:
-            return b"", None
+        await self.await_turn()
+        return await read_node(self._zk, self._path)
+
+    async def await_turn(self) -> None:
+        """Once one of a client's writers has lost, they go one at a time. That only saves requests."""
+        session, lines = self._session, self._zk._writers
+        if self._turn is None and (self._losses or self._path in lines):
+            line = lines.setdefault(self._path, {})
+            self._turn, first = Flag(not line), None
+            self.callback(self._pass_turn, line)
+            line[self._turn] = None
+            # Nobody goes on waiting for one that is stuck.
+            while not self._turn.is_set and first is not next(iter(line)):
+                first = next(iter(line))
+                await session.wait(self._turn, session.now() + session.machine.timeout)
+
+    def _pass_turn(self, line: dict[Any, None]) -> None:
+        line.pop(self._turn, None)
+        if line:
+            next(iter(line)).set()
+        else:
+            del self._zk._writers[self._path]
 
     async def replace(self, stat: Stat | None, data: bytes) -> bool:
         """Write over what was read with `stat`. False, after a random pause, if somebody else was quicker."""
@@ -58,7 +83,7 @@ class CompareAndSet(contextlib.ExitStack):
         self._losses += 1
         longest = min(4**self._losses, _LONGEST_BACKOFF) * (session.now() - started)
         chance = uuid.uuid4().time_low / 2**32
-        await session.wait(Flag(), session.now() + chance * min(longest, session.machine.timeout))
+        await session.sleep(chance * min(longest, session.machine.timeout))
         return False
 
     async def _create(self, data: bytes) -> bool:
@@ -82,61 +107,41 @@ class CompareAndSet(contextlib.ExitStack):
         except (BadVersionError, NoNodeError):
             return False
         except UnimplementedError:
-            return await self._write_with_receipt(stat, data, path)
+            return await self._write_pinned(stat, data)
         return True
 
-    async def _write_with_receipt(self, stat: Stat, data: bytes, receipt_parent: str) -> bool:
+    async def _write_pinned(self, stat: Stat, data: bytes) -> bool:
         session, requests, path = self._session, self._session.requests, self._path
-        if (receipt := self._receipts.get(stat.czxid)) and receipt.owner == session.machine.session_id:
-            return await self._spend(receipt, stat, data)
-        receipt = self.enter_context(Receipt(session, receipt_parent, [], self._guard))
-        await session.call_all([receipt.creation, look := requests.exists(path)])
-        error = receipt.creation.error
-        if isinstance(error, NoAuthError | NoChildrenForEphemeralsError) and error.operation is not None:
-            if receipt_parent != path or path == "/":
-                raise NoAuthError(path, NO_ROOM_FOR_RECEIPT)
-            return await self._write_with_receipt(stat, data, parent_of(path))
-        if isinstance(error, OutcomeUnknownError):  # only the receipt is in doubt
-            raise (ConnectionLoss if session.machine.session_id else SessionExpiredError)(path)
-        if error and not isinstance(error, NodeExistsError | NoNodeError):
-            raise error_for(error.code, path) if error.code and error.path == receipt.path else error
-        if isinstance(error, NoNodeError) or not (now := look.result()):
-            return False
-        if receipt_parent == path:
-            self._receipts[now.czxid] = receipt
-        return now.mzxid == stat.mzxid and await self._spend(receipt, stat, data)
-
-    async def _spend(self, receipt: Receipt, stat: Stat, data: bytes) -> bool:
-        requests, path = self._session.requests, self._path
-        parts = (requests.delete(receipt.path), requests.set(path, data, stat.version))
-        write = requests.multi(parts, self._guard).repeating()
         try:
-            await self._session.call(write)
-        except ZookeeperError as error:
-            if error.operation == 1:  # the receipt was still there, so no earlier attempt took effect
-                if isinstance(error, BadVersionError | NoNodeError):
+            if not (pin := self._pin) or pin.parent != path:
+                pin = self._pin = await self._new_pin(path)
+                if not (now := await self._zk.exists(path)) or now.mzxid != stat.mzxid:
                     return False
-                raise error_for(error.code or 0, path) from None
-            if not (write.in_doubt and await self._took_effect(receipt, stat, error)):
-                if not isinstance(error, NoNodeError):
-                    raise
-                self._receipts.clear()
+        except NoNodeError:
+            return False
+        parts: list[Call[Any]] = [requests.delete(pin.path), requests.set(path, data, stat.version)]
+        with Receipt(session, pin.parent, parts, self._guard) as write:
+            try:
+                await write.commit()
+            except BadVersionError:
                 return False
-        receipt.is_spent = True
+            except NoNodeError as error:
+                if write.creation.in_doubt:  # whoever deleted the pin may have deleted the receipt too
+                    raise OutcomeUnknownError(path) from error
+                self._pin = None
+                return False
+        pin.is_spent = True
         return True
 
-    async def _took_effect(self, receipt: Receipt, before: Stat, error: ZookeeperError) -> bool:
-        """After a lost reply. Raises OutcomeUnknownError if nobody can tell."""
-        if isinstance(error, OutcomeUnknownError):
-            raise error
+    async def _new_pin(self, parent: str) -> Receipt:
+        """Beside the node, if it can have none below it."""
         try:
-            if await receipt.exists():
-                return False
-            now = await self._zk.exists(self._path)
-        except ZookeeperError:
-            raise OutcomeUnknownError(self._path) from error
-        if now is not None and now.mzxid == before.mzxid:
-            return False
-        if now is None or now.czxid != before.czxid or self._session.machine.session_id != receipt.owner:
-            raise OutcomeUnknownError(self._path) from error  # it may have gone with its node or its session
-        return True
+            await (pin := self.enter_context(Receipt(self._session, parent, [], self._guard))).commit()
+        except OutcomeUnknownError:  # only the pin is in doubt
+            error = ConnectionLoss if self._session.machine.session_id else SessionExpiredError
+            raise error(self._path) from None
+        except (NoAuthError, NoChildrenForEphemeralsError):
+            if parent != self._path or parent == "/":
+                raise
+            return await self._new_pin(parent_of(parent))
+        return pin

@@ -33,6 +33,7 @@ T = TypeVar("T")
 ParentKind = Literal["shared", "own", "kept"]
 
 sequence_of: Callable[[str], str] = itemgetter(slice(-10, None))
+NODE_DELETED = "its node was deleted"
 _LAST_SEQUENCE = 2**31 - 1
 _NEW_PARENTS_CVERSION = 3  # the trial child has come and gone, and the first contender has come
 _NEEDS_RIGHTS = "lining up needs the READ, CREATE and DELETE permissions here"
@@ -81,10 +82,20 @@ class Contender:
         self.check()
         return result
 
+    async def call_on_self(self, call: Call[T]) -> T:
+        try:
+            return await self.call(call)
+        except NoNodeError:
+            raise ContenderGoneError from None
+
+    @property
+    def is_gone(self) -> bool:
+        return self.gone or (self.path != "" and self._owner != self.session.machine.session_id)
+
     def check(self) -> None:
         if self.cancelled:
             raise CancelledError(self.parent)
-        if self.gone or (self.path and self._owner != self.session.machine.session_id):
+        if self.is_gone:
             raise ContenderGoneError
 
     async def line_up(
@@ -101,7 +112,10 @@ class Contender:
         may_extend = parent != "kept" and self.parent != "/"
         while True:
             if may_extend and requests.extended:
-                creation, listings = self._request_place(data), []
+                # To tell what happened while its session was expiring, it needs the parent to be there.
+                path, keeps_parent = child_of(self.parent, self.prefix), not self.outlasts_expiry
+                creation = requests.line_up(path, data, self._mark, keeps_parent, self._on_own_event)
+                self._own_watch, listings = creation, []
             else:
                 creation, listings = await self._create(data, parent), [self._listing()]
             self.creation, sender = creation, session.machine.session_id
@@ -124,13 +138,6 @@ class Contender:
             elif not (isinstance(error, NodeExistsError) and error.operation == 0):
                 raise error
 
-    def _request_place(self, data: bytes) -> Call[Any]:
-        """One that must know what happened while its session was expiring needs the parent to be there."""
-        self._own_watch = self.session.requests.line_up(
-            child_of(self.parent, self.prefix), data, self._mark, not self.outlasts_expiry, self._on_own_event
-        )
-        return self._own_watch
-
     async def _create(self, data: bytes, parent: ParentKind) -> Call[Any]:
         """Without the extensions. A missing parent is made in one transaction, which proves whose it is."""
         requests = self.session.requests
@@ -149,8 +156,7 @@ class Contender:
             self.token = listings[0].value[1].czxid
             return line
         path, stat, told = creation.value
-        self.adopt(path, stat)
-        self._check_sequence()
+        self._take_place(path, stat)
         if listings:
             return self._seen(listings[0], self._mark)
         self.check()
@@ -165,8 +171,9 @@ class Contender:
             delete.result()
         self.prefix, self.path, self.creation = prefix, "", None
 
-    def _check_sequence(self) -> None:
+    def _take_place(self, path: str, stat: Stat) -> None:
         """At the end of its range, Apache ZooKeeper repeats the last number or goes negative."""
+        self.adopt(path, stat)
         if not 0 <= int(self.name.removeprefix(self.prefix)) < _LAST_SEQUENCE:
             raise BadArgumentsError(
                 self.parent, "its sequence numbers are used up; delete it while it is idle"
@@ -175,8 +182,7 @@ class Contender:
     async def _recover(self) -> bool:
         path = await find_child(self.session, self.parent, self.prefix, self.deadline)
         if path and (stat := await self.call(self.session.requests.exists(path))):
-            self.adopt(path, stat)
-            self._check_sequence()
+            self._take_place(path, stat)
         return bool(self.path)
 
     def adopt(self, path: str, stat: Stat) -> None:
@@ -272,7 +278,7 @@ class Contender:
         self.gone = True
         self.changed.set()
         if self.on_gone is not None:
-            self.on_gone("its node was deleted")
+            self.on_gone(NODE_DELETED)
 
     # Holding
 
@@ -285,14 +291,9 @@ class Contender:
         """Return once the session is certain to live long enough for a hold to begin."""
         session, machine = self.session, self.session.machine
         while not machine.lease.enough_to_start(session.now()):
-            try:
-                await self.call(self.confirmation())
-            except (NoNodeError, OutcomeUnknownError):
-                raise ContenderGoneError from None
+            await self.call_on_self(self.confirmation())
             if not machine.lease.enough_to_start(session.now()):
-                await session.wait(
-                    Flag(), min(self.deadline, session.now() + machine.timeout * CONFIRM_EVERY)
-                )
+                await session.sleep(machine.timeout * CONFIRM_EVERY, self.deadline)
         self.check()
 
     def forget_watches(self) -> None:

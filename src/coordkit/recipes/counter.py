@@ -6,7 +6,7 @@ from coordkit.client.core.requests import Guard, normal_path
 from coordkit.client.exactly_once import commit
 from coordkit.client.operations import Operations
 from coordkit.errors import BadArgumentsError, InvalidDataError, NoNodeError, UnimplementedError
-from coordkit.recipes.compare_and_set import CompareAndSet
+from coordkit.recipes.compare_and_set import CompareAndSet, read_node
 
 
 def _integer(value: int) -> int:
@@ -32,10 +32,7 @@ class Counter:
 
     async def get(self, *, linearizable: bool = False) -> int:
         """The value. With `linearizable`, it includes every `add` that had finished before the call."""
-        try:
-            return self._decode((await self._zk.get(self.path, linearizable=linearizable))[0])
-        except NoNodeError:
-            return self._default
+        return self._decode((await read_node(self._zk, self.path, linearizable))[0])
 
     async def add(self, amount: int = 1, *, guard: Guard | None = None) -> int:
         """Add exactly once, and return the new value."""

@@ -1,5 +1,7 @@
 """Leader election: a lock whose holder others can look up and follow."""
 
+from functools import partial
+
 from coordkit.base.paths import child_of
 from coordkit.client.streams import NOTHING_NEW, NothingNew, Stream
 from coordkit.errors import NoNodeError
@@ -23,7 +25,7 @@ class Election(Lock):
     def resign(self) -> None:
         """Stop leading, as if on a loss. `run` then stands again, at the back of the line."""
         for held in list(self._holders):
-            held._lose("it resigned")
+            self._session.from_any_thread(partial(held._lose, "it resigned"))
 
 
 class LeaderStream(Stream[str | None]):

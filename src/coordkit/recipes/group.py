@@ -1,6 +1,5 @@
 """Group membership with data, which is also service discovery."""
 
-import contextlib
 import re
 import uuid
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from coordkit.client.core.requests import normal_path
 from coordkit.client.exactly_once import raise_if_in_doubt
 from coordkit.client.operations import Operations
 from coordkit.client.streams import NothingNew, Stream
+from coordkit.client.subtree import names_below, read_children
 from coordkit.client.tree_cache import CachingStream
 from coordkit.errors import NoNodeError, OutcomeUnknownError, ZookeeperError
 from coordkit.recipes.contender import Contender, sequence_of
@@ -44,10 +44,8 @@ class Membership(Holdable[Held]):
         await contender.line_up(published := self._data, self._mark)
         await contender.prove()
         while published is not self._data:  # updated while it was joining
-            with contextlib.suppress(NoNodeError):
-                await contender.call(
-                    self._session.requests.set(contender.path, published := self._data).repeating()
-                )
+            published = self._data
+            await contender.call_on_self(self._session.requests.set(contender.path, published).repeating())
         return Held(contender)
 
     async def update(self, data: bytes) -> None:
@@ -84,18 +82,9 @@ class Group:
 
     async def members(self) -> dict[str, bytes]:
         """Each member's identifier and data."""
-        session = self._zk._session
-        try:
-            names = members_in(await self._zk.get_children(self.path))
-        except NoNodeError:
-            return {}
-        reads = {member: session.requests.get(child_of(self.path, name)) for member, name in names.items()}
-        await session.call_all(list(reads.values()))
-        return {
-            member: read.result()[0]
-            for member, read in reads.items()
-            if not isinstance(read.error, NoNodeError)
-        }
+        names = members_in(await names_below(self._zk._session, self.path))
+        nodes = await read_children(self._zk._session, self.path, list(names.values()))
+        return {member: nodes[name][0] for member, name in names.items() if name in nodes}
 
     def watch(self) -> Stream[dict[str, bytes]]:
         """A stream of what `members` returns."""

@@ -11,13 +11,13 @@ from typing import Any, ParamSpec, Self, TypeVar
 import anyio
 import anyio.to_thread
 
-from coordkit.client.core.calls import Hold, Signal
+from coordkit.client.core.calls import Hold
 from coordkit.client.core.machine import RAN_OUT, UNCONFIRMED
 from coordkit.client.fence import fenced_by, fences
 from coordkit.client.session import Flag, Job, Session
 from coordkit.errors import ConnectionClosedError, LockLostError
 from coordkit.recipes.caller import Caller
-from coordkit.recipes.contender import Contender, ContenderGoneError
+from coordkit.recipes.contender import NODE_DELETED, Contender
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Held:
     _owner: Caller | None = None  # from its start until its release
     _reason: str | None = None
     _unfinished = ""  # why its work must not be recorded as done
-    _released = _is_removed = _block_failed = False
+    _has_ended = _is_removed = _block_failed = False
     _fences_writes = True
     _threads = 0  # calls of `to_thread` whose function has not ended
     _threads_must_stop = False
@@ -56,7 +56,6 @@ class Held:
         self._reactions: list[Callable[[], object]] = []  # run at once on loss; they must not block
         self._session = contender.session
         self._hold = Hold(contender.confirmation, self._lose, inf)
-        self._acquiring_thread = threading.get_ident()
         self._sleepers: list[threading.Event] = []
         self._threads_ended = Flag()
 
@@ -77,16 +76,13 @@ class Held:
 
     def check(self) -> None:
         """Raise LockLostError unless it is still held."""
-        if reason := self.reason or (self._released and _RELEASED):
+        if reason := self.reason or (self._has_ended and _RELEASED):
             raise LockLostError(self._contender.parent, f"no longer held: {reason}")
 
     async def release(self) -> bool:
         """Release this very hold, from any task. False if it had been lost or released."""
         self._session.refuse_if_forked()
-        if self._owner is None:
-            return False
-        await self._release(wait=True)
-        return self._reason is None
+        return await self._release()
 
     def on_lost(self, callback: Callable[[Self], object]) -> None:
         """Call `callback(held)` on loss, in a task or thread of its own."""
@@ -98,17 +94,12 @@ class Held:
                 reaction()
 
     def _tell(self, callback: Callable[[Self], object]) -> None:
-        session = self._session
-        tell = partial(session.tell_at_once, callback, self)
         with fenced_by(()):  # the callback is outside the block, wherever the loss was noticed
-            if session.callers.blocking or threading.get_ident() == self._acquiring_thread:
-                tell()
-            else:
-                session.loop.soon_from_any_thread(tell)
+            self._session.from_any_thread(partial(self._session.tell_at_once, callback, self))
 
     def wait_lost(self, timeout: float | None = None) -> bool:
         """For a thread: sleep, but wake at once on loss. Returns `lost`."""
-        if not self._session.callers.blocking and threading.get_ident() == self._acquiring_thread:
+        if not (self._session.callers.blocking or self._session.is_outside_loop):
             raise RuntimeError("wait_lost() blocks; async code is cancelled on loss, or can use on_lost()")
         self._sleepers.append(woken := threading.Event())
         try:
@@ -157,7 +148,7 @@ class Held:
         try:
             return refuse_unrun(result)
         except TypeError:  # a pool may keep the error to itself
-            self._spoil("to_thread() was given an async function or a generator")
+            self._unfinished = "to_thread() was given an async function or a generator"
             raise
 
     def _thread_ends(self) -> None:
@@ -178,16 +169,13 @@ class Held:
         return None
 
     def _guards_writes_of(self, session: Session) -> bool:
-        return session is self._session and self._fences_writes and not self._released
+        return session is self._session and self._fences_writes and not self._has_ended
 
     def _yields_to(self, later: "Held") -> bool:
         """Whether a task that has outlived this block drops its fence. It may take the same thing afresh."""
-        return self._released and (
+        return self._has_ended and (
             not self._write_refusal() or self._contender.parent == later._contender.parent
         )
-
-    def _spoil(self, reason: str) -> None:
-        self._unfinished = reason
 
     # For recipes
 
@@ -195,7 +183,7 @@ class Held:
     def _loss(self) -> str | None:
         """Like `reason`, without the request that threads stop for a release."""
         session = self._session
-        if self._reason is not None or self._released:
+        if self._reason is not None or self._has_ended:
             return self._reason
         if session.forked:
             return "it is held by the parent process"
@@ -222,36 +210,20 @@ class Held:
     @property
     def _awaits_release(self) -> bool:
         """Whether its node stays in the way until the holder releases it."""
-        try:
-            self._contender.check()
-        except ContenderGoneError:
-            return False
-        return True
+        return not self._contender.is_gone
 
-    @property
-    def _has_ended(self) -> bool:
-        return self._released
-
-    @property
-    def _has_threads(self) -> bool:
-        return self._threads > 0
-
-    def _belong_to(self, owner: Caller, holders: dict[Any, None], path: str) -> None:
+    def _begin(self, owner: Caller, holders: dict[Any, None], path: str) -> None:
         self._holders, self._key = holders, (self._session, path)
         self._owner = owner
         holders[self] = None
         owner.holds.setdefault(self._key, []).append(self)
-
-    def _begin(self) -> None:
         self._contender.on_gone = self._lose
         self._contender.watch_self()
         self._session.hold(self._hold)
 
     def _lose(self, reason: str) -> None:
         """Tell the holder to stop. Its node stays until it has, so that nobody else enters early."""
-        if not self._session.callers.blocking and threading.get_ident() != self._acquiring_thread:
-            self._session.loop.soon_from_any_thread(partial(self._lose, reason))  # as from a plain function
-        elif self._reason is None and not self._released:
+        if self._reason is None and not self._has_ended:
             self._reason = reason
             self._session.machine.unhold(self._hold)
             self._wake_sleepers()
@@ -265,7 +237,7 @@ class Held:
     def _stop_threads(self) -> None:
         self._threads_must_stop = True
         if self._threads:
-            self._spoil("a thread that still worked under it was told to stop")
+            self._unfinished = "a thread that still worked under it was told to stop"
             self._wake_sleepers()
 
     async def _join_threads(self) -> None:
@@ -277,26 +249,27 @@ class Held:
         """Raise unless the work ran to its end, with every write. The hold may then serve other work."""
         if self._threads:
             await self._join_threads()
-            self._threads_must_stop = self._released or self._threads > 0
+            self._threads_must_stop = self._has_ended or self._threads > 0
         if self._unfinished:
             raise LockLostError(
                 self._contender.parent, f"the work does not count as done: {self._unfinished}"
             )
 
-    async def _release(self, wait: bool) -> None:
+    async def _release(self) -> bool:
         if self._owner is None:
-            return
+            return False
         try:
             self._disown()
-            if wait and not self.lost:
+            if not self.lost:
                 await self._session.settle(self._removal())
                 self._is_removed = True
                 if self._contender.gone:
-                    self._found_missing()
+                    self._reason = NODE_DELETED
                 if self._contender.refusal is not None:
                     raise self._contender.refusal
         finally:
             self._abandon()
+        return self._reason is None
 
     def _abandon(self) -> None:
         """Release without waiting. It may be repeated, and follow any interrupt."""
@@ -317,20 +290,16 @@ class Held:
 
     def _end(self) -> None:
         self._reason = self._loss
-        self._released = True
+        self._has_ended = True
         self._session.machine.unhold(self._hold)
         self._stop_threads()
 
     def _removal(self) -> Job:
         """Delete the node, once no thread works under it."""
         if self._threads:
-            self._threads_ended.waiters.append(ended := Signal())
-            yield ended
+            yield self._threads_ended.next_set()
         yield from self._contender.removal()
 
-    def _found_missing(self) -> None:
-        self._reason = self._reason or "its node was deleted"
-
     def __repr__(self) -> str:
-        standing = "lost" if self.lost else "released" if self._released else "held"
+        standing = "lost" if self.lost else "released" if self._has_ended else "held"
         return f"<{type(self).__name__} {self.path!r} token={self.token} {standing}>"

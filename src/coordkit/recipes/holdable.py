@@ -2,17 +2,17 @@
 
 import contextlib
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from math import inf
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
 
-from coordkit.base.paths import child_of
+from coordkit.client.closing import AsyncBlock
 from coordkit.client.core.requests import normal_path
 from coordkit.client.fence import OUTAGES, fenced_by, fences, stems_from
 from coordkit.client.operations import Operations
 from coordkit.client.session import Flag, log
+from coordkit.client.subtree import names_below, read_children
 from coordkit.errors import (
     CancelledError,
     ConnectionClosedError,
@@ -20,7 +20,6 @@ from coordkit.errors import (
     LockLostError,
     LockReentryError,
     LockTimeout,
-    NoNodeError,
     NotReadOnlyCallError,
     OperationTimeoutError,
     OutcomeUnknownError,
@@ -41,17 +40,18 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _STALLED_RUNS = 3
-YOUNG_RUN_SECONDS = 600.0  # a later stall does not count: a leader's machine may be paused now and then
 _KEEPS_STALLING = (
     f"{_STALLED_RUNS} runs in a row lost their hold to a stall of this process; if the work blocks the event "
     "loop, make it a plain function or use held.to_thread(); if it holds the GIL, raise the session timeout"
 )
 
 
-class Holdable(Generic[H]):
+class Holdable(AsyncBlock, Generic[H]):
     """A recipe says who wins, in `_wait_until_held`. Many tasks or threads may share one object."""
 
     _excludes_itself = False
+    _runs_users_code = True  # or else `run` is given a coroutine function of a recipe's own
+    _young_run_seconds = 600.0  # a later stall does not count: a leader's machine may be paused now and then
 
     def __init__(self, zk: Operations, path: str, identifier: str | None, timeout: float | None) -> None:
         if not isinstance(identifier, str | None):
@@ -76,7 +76,7 @@ class Holdable(Generic[H]):
         raise NotImplementedError
 
     async def _finish(self, held: H) -> None:
-        """Record that the work is done, while it is still held."""
+        """A block has ended well, and is still held. This is the time to record that."""
 
     def _give_up(self, held: H, error: BaseException | None) -> None:
         """Called in place of `_finish`, before the node is removed."""
@@ -155,8 +155,7 @@ class Holdable(Generic[H]):
                         raise LockReentryError(self.path) from None
             if block is not None:
                 block.held, block.runner = held, caller.runner
-            held._belong_to(owner or caller, self._holders, self.path)
-            held._begin()
+            held._begin(owner or caller, self._holders, self.path)
             return held
         except BaseException:
             if held is not None:
@@ -186,6 +185,16 @@ class Holdable(Generic[H]):
         finally:
             self._waiting.discard(contender)
 
+    @contextlib.contextmanager
+    def _waiting_as(self, contender: Contender) -> Iterator[Contender]:
+        """For a wait on the side, which `cancel()` ends too."""
+        self._waiting.add(contender)
+        try:
+            yield contender
+        finally:
+            self._waiting.discard(contender)
+            self._session.start(contender.removal())
+
     # Releasing
 
     async def release(self) -> bool:
@@ -196,10 +205,7 @@ class Holdable(Generic[H]):
         self._session.refuse_if_forked()
         caller = current_caller(self._session.callers)
         has_asked, caller.asked = caller.asked is self, None
-        if (held := self._releasable(has_asked)) is None:
-            return False
-        await held._release(wait=True)
-        return not held._reason
+        return (held := self._releasable(has_asked)) is not None and await held._release()
 
     def _releasable(self, may_have_none: bool = False) -> H | None:
         own = self._own_holds()
@@ -213,9 +219,6 @@ class Holdable(Generic[H]):
                 f"{self.path!r} is held by another task or thread; to release that hold, call held.release()"
             )
         return own[-1] if own else None
-
-    async def _release(self, held: H, wait: bool) -> None:
-        await held._release(wait)
 
     def _abandon(self, block: Block) -> None:
         """Undo whatever is left of a block, without waiting. It may be repeated, and follow any interrupt."""
@@ -238,13 +241,6 @@ class Holdable(Generic[H]):
     def __call__(self, function: F) -> F:
         """As a decorator: each call of the `async def` runs in a block of this."""
         return cast(F, holding(self, function))
-
-    if not TYPE_CHECKING:  # type checkers go on refusing this mistake
-
-        def __enter__(self, *_):
-            raise TypeError(f"write `async with` for {self.path!r}; blocking code uses `coordkit.sync`")
-
-        __exit__ = __enter__
 
     async def _enter(self, block: Block) -> H:
         held = await self._acquire(self._timeout, block)
@@ -272,25 +268,16 @@ class Holdable(Generic[H]):
                 self._give_up(held, error)
             interrupted = block.close_scope(error)
             if interrupted or error is None or isinstance(error, Exception):
-                if held._has_threads:
+                if held._threads:
                     await held._join_threads()
                 block.leave()
-                records = type(self)._finish is not Holdable._finish
-                if records and error is None and not held.lost and held in self._holders:
-                    await self._complete(held)
-                await held._release(wait=True)
+                if error is None and not held.lost and held in self._holders:
+                    await self._finish(held)
+                await held._release()
         finally:
             self._abandon(block)
         if (error is None or interrupted) and held.lost:
             held.check()
-
-    async def _complete(self, held: H) -> None:
-        try:
-            await held._conclude()
-        except LockLostError as error:
-            self._give_up(held, error)
-            raise
-        await self._finish(held)
 
     # Standing again
 
@@ -319,12 +306,9 @@ class Holdable(Generic[H]):
         cancelled on loss. A plain one runs in a thread, and must watch the hold and return. It waits through
         outages, and returns None after `cancel()`.
         """
-        return await self._until_cancelled(partial(self._run, offering_hold(function, args, kwargs)))
-
-    async def _until_cancelled(self, run: Callable[[int], Awaitable[T]]) -> T | None:
         cancellations = self._cancellations
         try:
-            return await run(cancellations)
+            return await self._run(offering_hold(function, args, kwargs), cancellations)
         except CancelledError:
             if cancellations == self._cancellations:
                 raise
@@ -335,30 +319,19 @@ class Holdable(Generic[H]):
 
         Whenever the function ends, it stands again after a pause. A failure is logged, and the pause grows.
         """
-        return self._start(self.path, partial(self._run, offering_hold(function, args, kwargs)))
-
-    def _start(self, path: str, run: Callable[[int], Awaitable[object]]) -> Runner:
-        cancellations = self._cancellations
+        call, cancellations = offering_hold(function, args, kwargs), self._cancellations
 
         async def serve(runner: Runner) -> None:
             try:
-                await run(cancellations)
+                await self._run(call, cancellations)
             finally:
                 if cancellations != self._cancellations:
                     runner._stopping.set()
 
-        return Runner(self._session, path, serve, self.cancel)
+        return Runner(self._session, self.path, serve, self.cancel)
 
-    async def _run(
-        self,
-        function: Callable[[H], Any],
-        cancellations: int,
-        internal: bool = False,
-        young: float | None = None,
-    ) -> Any:
-        """Stalls count towards giving up in runs shorter than `young`: by default, not in internal ones."""
+    async def _run(self, function: Callable[[H], Any], cancellations: int) -> Any:
         session, stalled_runs, stalls = self._session, 0, inf
-        young = young or (0 if internal else YOUNG_RUN_SECONDS)
         if self._cancels_next_run:
             self._cancels_next_run = False
             self._cancellations += 1
@@ -369,7 +342,7 @@ class Holdable(Generic[H]):
                 try:
                     held = await self._enter(block)
                 except (ConnectionLoss, NotReadOnlyCallError, ThrottledError):
-                    await session.wait(Flag(), session.now() + session.machine.timeout / 10)
+                    await session.sleep(session.machine.timeout / 10)
                     continue
                 # Only now has the client had the time to notice a stall at the very end of the last run.
                 stalled_runs = stalled_runs + 1 if session.stalls > stalls else 0
@@ -379,7 +352,8 @@ class Holdable(Generic[H]):
                 session.observers[disconnected.set] = None
                 try:
                     try:
-                        result = await (function(held) if internal else call_under(held, function, held))
+                        work = call_under(held, function, held) if self._runs_users_code else function(held)
+                        result = await work
                     except BaseException as error:
                         await self._exit(block, error)
                         raise
@@ -391,7 +365,7 @@ class Holdable(Generic[H]):
                     if not ((held.lost or disconnected.is_set) and stems_from(error, expected)):
                         raise
                     log.info("standing again for %r: %s", self.path, held.reason or error)
-                    if session.now() - began >= young:
+                    if session.now() - began >= self._young_run_seconds:
                         stalls = inf
             finally:
                 self._abandon(block)
@@ -404,12 +378,9 @@ class Holdable(Generic[H]):
 
         If the object is idle, this ends the next `run`, whose task or thread may not have begun yet.
         """
-        try:
-            self._session.callers.current()
-        except RuntimeError:  # outside the event loop, as in a plain function that `run` has called
-            with contextlib.suppress(RuntimeError):  # the loop has ended
-                self._session.loop.soon_from_any_thread(self.cancel)
-            return
+        self._session.from_any_thread(self._cancel)
+
+    def _cancel(self) -> None:
         self._cancellations += 1
         self._cancels_next_run = not (self._runs or self._waiting or self._holders)
         for contender in self._waiting:
@@ -420,13 +391,8 @@ class Holdable(Generic[H]):
                 block.held._lose(CANCELLED)
 
     async def _identifiers(self, names: list[str]) -> list[str]:
-        reads = [self._session.requests.get(child_of(self.path, name)) for name in names]
-        await self._session.call_all(reads)
-        present = [read for read in reads if not isinstance(read.error, NoNodeError)]
-        return [read.result()[0].decode(errors="replace") for read in present]
+        nodes = await read_children(self._session, self.path, names)
+        return [data.decode(errors="replace") for data, _ in nodes.values()]
 
     async def _names(self) -> list[str]:
-        try:
-            return await self._zk.get_children(self.path)
-        except NoNodeError:
-            return []
+        return await names_below(self._session, self.path)

@@ -1,6 +1,6 @@
 """A lock that its holder keeps only for a set time, unless it renews it."""
 
-from coordkit.client.core.calls import Hold, Signal
+from coordkit.client.core.calls import Hold
 from coordkit.client.operations import Operations
 from coordkit.client.session import Job
 from coordkit.errors import ConfigurationError
@@ -15,6 +15,9 @@ class HeldLease(Held):
     def __init__(self, contender: Contender, duration: float) -> None:
         super().__init__(contender)
         self._duration = duration
+        self._hold.until = self._session.now() + duration
+        # Unlike a lock, a lease does not wait for a holder that is stuck.
+        self._reactions.append(lambda: self._session.start(self._removal()))
 
     @property
     def remaining(self) -> float:
@@ -27,20 +30,10 @@ class HeldLease(Held):
             self.check()
             self._hold.until = self._session.now() + self._duration
 
-    def _begin(self) -> None:
-        self._hold.until = self._session.now() + self._duration
-        super()._begin()
-
-    def _lose(self, reason: str) -> None:
-        first = self._reason is None and not self._released
-        super()._lose(reason)
-        if first:  # unlike a lock, a lease does not wait for a holder that is stuck
-            self._session.start(self._removal())
-
     def _removal(self) -> Job:
         """A thread keeps the node only until the time runs out."""
-        if self._has_threads and self._session.now() < self._hold.until:
-            self._threads_ended.waiters.append(over := Signal())
+        if self._threads and self._session.now() < self._hold.until:
+            over = self._threads_ended.next_set()
             self._session.hold(
                 rest := Hold(self._contender.confirmation, lambda _: over.fire(), self._hold.until)
             )
@@ -68,4 +61,5 @@ class Lease(BaseLock[HeldLease]):
 
     async def _wait_until_held(self, contender: Contender) -> HeldLease:
         await self._await_turn(contender)
+        await contender.prove()  # before its time starts
         return HeldLease(contender, self.duration)

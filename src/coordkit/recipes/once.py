@@ -20,11 +20,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
 from coordkit.base.stop_signals import hearing_stop_signals
+from coordkit.client.closing import AsyncBlock
 from coordkit.client.core.calls import Call
 from coordkit.client.core.requests import normal_path
 from coordkit.client.exactly_once import read_current
 from coordkit.client.operations import Operations
-from coordkit.client.session import Flag
+from coordkit.client.subtree import read_children
 from coordkit.errors import (
     CancelledError,
     ConfigurationError,
@@ -58,6 +59,7 @@ class KeyLock(BaseLock[Held]):
     """It cannot be had once the key is marked, and a block that ends well marks it."""
 
     _container = True
+    _young_run_seconds = inf
 
     def __init__(
         self,
@@ -72,36 +74,29 @@ class KeyLock(BaseLock[Held]):
         if forget_after is not None and not (isinstance(forget_after, int | float) and forget_after > 0):
             raise ConfigurationError(f"forget_after is a positive number of seconds, not {forget_after!r}")
         super().__init__(zk, child_of(path, f"running/{name}"), identifier, timeout)
-        self._mark = child_of(path, f"done/{name}")
+        self.done = child_of(path, f"done/{name}")
         self._forget_after = (
             max(forget_after, 0.001) if forget_after and forget_after < _LONGEST_TTL else None
         )
-
-    async def is_done(self) -> bool:
-        return await read_current(self._session, self._session.requests.exists(self._mark)) is not None
-
-    async def forget(self) -> None:
-        with contextlib.suppress(NoNodeError):
-            await self._zk.delete(self._mark)
 
     async def _wait_until_held(self, contender: Contender) -> Held:
         session, requests, deadline = self._session, self._session.requests, contender.deadline
         if contender.may_wait and not (session.machine.session_id or session.machine.last_zxid):
             await self._await_first_session(contender)
         # A member that lags may still have a mark that was forgotten. One that it lacks is seen below.
-        if await contender.call(requests.exists(self._mark)) and await read_current(
-            session, requests.exists(self._mark), deadline
+        if await contender.call(requests.exists(self.done)) and await read_current(
+            session, requests.exists(self.done), deadline
         ):
             raise AlreadyDoneError
         await self._await_turn(contender)
-        look, folder = requests.exists(self._mark), requests.exists(parent_of(self._mark))
+        look, folder = requests.exists(self.done), requests.exists(parent_of(self.done))
         await session.call_all([look, folder], deadline)
         if look.result():
             raise AlreadyDoneError
         # A mark that would be refused must come to light before the work. The second create undoes it all.
-        rehearsal = requests.multi([*contender.deletes(), *[requests.create(self._mark)] * 2])
+        rehearsal = requests.multi([*contender.deletes(), *[requests.create(self.done)] * 2])
         with contextlib.suppress(NodeExistsError, NoNodeError):
-            trial: Call[Any] = rehearsal if folder.result() else requests.create(parent_of(self._mark))
+            trial: Call[Any] = rehearsal if folder.result() else requests.create(parent_of(self.done))
             await contender.call(trial.repeating())
         return Held(contender)
 
@@ -115,9 +110,10 @@ class KeyLock(BaseLock[Held]):
                     raise CancelledError(self.path, f"{heard[0].name} came while it waited for a quorum")
                 if session.now() >= contender.deadline:
                     raise LockTimeout(self.path, "the ensemble has no quorum yet")
-                await session.wait(Flag(), min(contender.deadline, session.now() + _LOOKS_EVERY))
+                await session.sleep(_LOOKS_EVERY, contender.deadline)
 
     async def _finish(self, held: Held) -> None:
+        await held._conclude()
         session, requests, contender = self._session, self._session.requests, held._contender
         data, ttl, release = self.identifier.encode(), self._forget_after, contender.deletes()
         contender.forget_watches()
@@ -136,7 +132,7 @@ class KeyLock(BaseLock[Held]):
             return True
 
         marking = record(
-            session, lambda: requests.multi([*release, requests.create(self._mark, data, ttl=ttl)]), mend
+            session, lambda: requests.multi([*release, requests.create(self.done, data, ttl=ttl)]), mend
         )
         contender.path, contender.creation = "", None  # the node goes with the mark, and never before it
         mark = await marking
@@ -147,13 +143,12 @@ class KeyLock(BaseLock[Held]):
                 await self._sweep()
 
     async def _sweep(self) -> None:
-        session, requests, folder = self._session, self._session.requests, parent_of(self._mark)
-        stat, (_, newest) = await self._zk.exists(folder), await self._zk.get(self._mark)
+        session, requests, folder = self._session, self._session.requests, parent_of(self.done)
+        stat, (_, newest) = await self._zk.exists(folder), await self._zk.get(self.done)
         if stat and zlib.crc32(b"%d" % newest.czxid) % max(1, stat.numChildren // _READS_A_SUCCESS) == 0:
-            reads = [requests.get(child_of(folder, name)) for name in await self._zk.get_children(folder)]
-            await session.call_all(reads)
-            old = [read for read in reads if not read.error and _expiry(*read.value) < newest.ctime]
-            await session.call_all([requests.delete(str(read.path)) for read in old])
+            marks = await read_children(session, folder, await self._zk.get_children(folder))
+            old = [name for name, mark in marks.items() if _expiry(*mark) < newest.ctime]
+            await session.call_all([requests.delete(child_of(folder, name)) for name in old])
 
     async def enter(self, block: Block) -> bool:
         """Open a block. If the key is done, the block holds nothing."""
@@ -172,14 +167,14 @@ def _expiry(data: bytes, stat: Stat) -> float:
         return inf
 
 
-class Once:
+class Once(AsyncBlock):
     """A block of it is given True if the work is still to do, and False once some run has finished well.
 
     One True block runs at a time. It is a lock's block, and counts as a success unless it raises or is lost.
     """
 
     def __init__(self, lock: KeyLock) -> None:
-        self._lock = lock
+        self._lock, self._session = lock, lock._session
 
     @property
     def held(self) -> Held | None:
@@ -216,15 +211,16 @@ class Once:
         It waits through outages, and starts again after a loss unless another runner has succeeded.
         """
         try:
-            await self._lock._run(offering_hold(function, args, kwargs), self._lock._cancellations, young=inf)
+            await self._lock._run(offering_hold(function, args, kwargs), self._lock._cancellations)
         except AlreadyDoneError:
             return False
         return True
 
     async def is_done(self) -> bool:
         """Whether some run has finished well, as of now."""
-        return await self._lock.is_done()
+        return await read_current(self._session, self._session.requests.exists(self._lock.done)) is not None
 
     async def forget(self) -> None:
         """Remove the key's mark, if it has one, so that the work is done again."""
-        await self._lock.forget()
+        with contextlib.suppress(NoNodeError):
+            await self._session.call(self._session.requests.delete(self._lock.done))

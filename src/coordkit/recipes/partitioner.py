@@ -9,18 +9,16 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from coordkit.base.paths import child_of
 from coordkit.client.core.requests import normal_path
 from coordkit.client.operations import Operations
 from coordkit.errors import CancelledError, ConfigurationError, NoNodeError
-from coordkit.recipes.contender import Contender, sequence_of
+from coordkit.recipes.contender import NODE_DELETED, Contender, sequence_of
 from coordkit.recipes.group import Membership
 from coordkit.recipes.held import Held
-from coordkit.recipes.holdable import YOUNG_RUN_SECONDS
 from coordkit.recipes.lock import BaseLock
 from coordkit.recipes.runner import Runner
 
@@ -35,6 +33,7 @@ class _Member(Membership):
     """Its name tells which items it has in mind."""
 
     digest = ""
+    _runs_users_code = False
 
     def _prefix(self, unique: uuid.UUID) -> str:
         return f"{unique.hex}__items_{self.digest}__"
@@ -92,18 +91,16 @@ class Partitioner:
         return. It ends with the result of a `work` that returns while its share is held, or with None after
         `cancel()`.
         """
-        return await self._membership._until_cancelled(partial(self._take_part, work))
+        return await self._membership.run(self._share_out, work)
 
     def start(self, work: Callable[[Share], Any]) -> Runner:
         """`run` in the background, for as long as the client is open, or until `cancel()`.
 
         When `work` ends by itself, it joins again after a pause. A failure is logged, and the pause grows.
         """
-        return self._membership._start(self.path, partial(self._take_part, work))
-
-    def _take_part(self, work: Callable[[Share], Any], cancellations: int) -> Awaitable[Any]:
-        share_out = partial(self._share_out, work=work)
-        return self._membership._run(share_out, cancellations, internal=True, young=YOUNG_RUN_SECONDS)
+        runner = self._membership.start(self._share_out, work)
+        runner.path = self.path
+        return runner
 
     def cancel(self) -> None:
         """Give up the share, and make `run` return None."""
@@ -125,16 +122,15 @@ class Partitioner:
             place._reactions.append(turn.call_off)
             try:
                 listing = session.requests.get_children(self._membership.path, turn.call_off)
-                listing.patient = True
                 kazoos = session.requests.exists(child_of(self.path, "party"))
-                kazoos.patient = True
+                listing.patient = kazoos.patient = True
                 await session.call_all([listing, kazoos])
                 if (party := kazoos.result()) and party.numChildren:
                     raise ConfigurationError(
                         f"{self.path!r} is in use by kazoo's partitioner, which cannot see ours"
                     )
                 if isinstance(listing.error, NoNodeError) or place._contender.name not in listing.result():
-                    place._lose("its node was deleted")
+                    place._lose(NODE_DELETED)
                     continue
                 members = self._agreeing(sorted(listing.value, key=sequence_of), place._contender.name)
                 turn.plan = _digest([members, self.items])[:32]

@@ -24,9 +24,10 @@ from coordkit.client.core.requests import Guard, normal_path
 from coordkit.client.exactly_once import commit_once, raise_if_in_doubt
 from coordkit.client.operations import Operations
 from coordkit.client.session import log
+from coordkit.client.subtree import names_below, read_children
 from coordkit.errors import BadArgumentsError, CancelledError, ConfigurationError, NoNodeError
 from coordkit.recipes.clock import ensemble_ms
-from coordkit.recipes.contender import Contender
+from coordkit.recipes.contender import Contender, sequence_of
 from coordkit.recipes.queue_delivery import Delivery, Item, claim_of
 from coordkit.recipes.queue_index import QueueIndex, entry_prefix, read_together
 from coordkit.recipes.queue_later import Dated, dated
@@ -35,7 +36,6 @@ from coordkit.recipes.runner import Runner
 from coordkit.recipes.work import call_under, offering_hold
 
 _LONGEST_NAME = f"{Dated(0, 0, 10**9).prefix}{0:010d}"
-_READS_AT_ONCE = 64
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -159,23 +159,13 @@ class Queue:
 
     async def dead(self) -> list[DeadItem]:
         """The items that have used their attempts, in the order in which they were set aside."""
-        requests, folder, items = self._session.requests, self._index.dead, []
-        try:
-            names = await self._zk.get_children(folder)
-        except NoNodeError:
-            return []
-        found = sorted((name[-10:], name, when) for name in names if (when := dated(name)))
-        for start in range(0, len(found), _READS_AT_ONCE):
-            batch = found[start : start + _READS_AT_ONCE]
-            await self._session.call_all(
-                reads := [requests.get(child_of(folder, name)) for _, name, _ in batch]
-            )
-            for (_, name, when), read in zip(batch, reads, strict=True):
-                if not isinstance(read.error, NoNodeError):
-                    items.append(
-                        DeadItem(read.result()[0], when.priority, when.attempts, _moment(when.ms), name)
-                    )
-        return items
+        folder = self._index.dead
+        dates = {name: when for name in await names_below(self._session, folder) if (when := dated(name))}
+        nodes = await read_children(self._session, folder, sorted(dates, key=sequence_of))
+        return [
+            DeadItem(value, dates[name].priority, dates[name].attempts, _moment(dates[name].ms), name)
+            for name, (value, _) in nodes.items()
+        ]
 
     async def put_back(self, item: DeadItem) -> bool:
         """Move a dead item to the end of the queue, with no attempts used. False if it is no longer dead."""
@@ -205,6 +195,7 @@ class _Consumer(Delivery):
     """What `Queue.start` runs."""
 
     _runner: Runner
+    _runs_users_code, _young_run_seconds = False, 0
 
     def __init__(self, queue: Queue, call: Callable[[Item], Any]) -> None:
         super().__init__(queue._zk, queue._index, queue._attempts, None)
@@ -217,7 +208,7 @@ class _Consumer(Delivery):
         with self._working:
             while True:
                 try:
-                    await self._run(self._work, cancellations, internal=True)
+                    await self._run(self._work, cancellations)
                 except BaseException as error:
                     if self._item is None or cancellations != self._cancellations or not is_failure(error):
                         raise

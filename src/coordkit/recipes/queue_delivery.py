@@ -15,7 +15,7 @@ from typing import Any
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
-from coordkit.client.core.calls import Call, Signal, State
+from coordkit.client.core.calls import Call, State
 from coordkit.client.core.requests import Requests
 from coordkit.client.exactly_once import check_ancestors, raise_if_in_doubt, read_current
 from coordkit.client.operations import Operations
@@ -34,7 +34,7 @@ from coordkit.errors import (
     QuotaExceededError,
     ZookeeperError,
 )
-from coordkit.recipes.contender import Contender, ContenderGoneError
+from coordkit.recipes.contender import NODE_DELETED, Contender, ContenderGoneError
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 from coordkit.recipes.lock import Lock
@@ -93,6 +93,7 @@ class Item(Held):
         """How often it has been handed out, this time included. An orderly stop is not counted."""
         self._entry, self._value = entry, value
         self._stat, self._claimed_at = stat, self._session.now()  # so its mtime is the time of the claim
+        self._reactions.append(lambda: self._uncount() if self._stopped_in_order else None)
 
     def _moving(self, folder: str, wait: float) -> list[Call[Any]]:
         """Calls to send together, and so without waiting: the client may be about to close."""
@@ -106,12 +107,6 @@ class Item(Held):
         ]
         return [requests.create(folder).repeating(), requests.multi(move).repeating()]
 
-    def _lose(self, reason: str) -> None:
-        was_held = self._reason is None and not self._released
-        super()._lose(reason)
-        if was_held and self._stopped_in_order:
-            self._uncount()
-
     def _uncount(self) -> None:
         """A version cannot go back, so the entry is made anew, and rewritten once less."""
         requests, entry, version = self._session.requests, self._entry, self._stat.version
@@ -124,8 +119,7 @@ class Item(Held):
 
     def _removal(self) -> Job:
         if self._threads:
-            self._threads_ended.waiters.append(ended := Signal())
-            yield ended
+            yield self._threads_ended.next_set()
         calls, self._farewell = self._farewell, ()
         if calls:
             self._contender.forget_watches()
@@ -186,8 +180,7 @@ class Delivery(Holdable[Item]):
         place = Contender(
             self._session, self._line.path, self._line._prefix(uuid.uuid4()), contender.deadline, True
         )
-        self._waiting.add(place)
-        try:
+        with self._waiting_as(place):
             with contextlib.suppress(QuotaExceededError):  # in a full tree, each one watches the queue
                 await self._line._await_turn(place)
             while True:
@@ -198,9 +191,6 @@ class Delivery(Holdable[Item]):
                     await self._session.wait(place.changed, wake_at)
                     place.changed.set()
                 await place.pause()
-        finally:
-            self._waiting.discard(place)
-            self._session.start(place.removal())
 
     async def _watch_queue(self, place: Contender) -> None:
         requests = self._session.requests
@@ -315,6 +305,11 @@ class Delivery(Holdable[Item]):
         return item._moving(self._index.dead, 0)
 
     async def _finish(self, held: Item) -> None:
+        try:
+            await held._conclude()
+        except LockLostError as error:
+            self._give_up(held, error)
+            raise
         requests, contender, stat = self._session.requests, held._contender, held._stat
         contender.forget_watches()
         held._end()
@@ -331,7 +326,7 @@ class Delivery(Holdable[Item]):
                 if error.operation == 2:
                     return  # somebody deleted the entry, and the claim is released as usual
                 if not acknowledgement.in_doubt or await self._is_left(held):
-                    held._found_missing()
+                    held._reason = held._reason or NODE_DELETED
                     raise LockLostError(
                         held._entry, "the claim was gone before the item was acknowledged"
                     ) from None
@@ -360,6 +355,6 @@ class Delivery(Holdable[Item]):
             raise LockLostError(parent_of(self.path), "no item is held")
         try:
             held.check()
-            await self._complete(held)
+            await self._finish(held)
         finally:
-            await self._release(held, wait=False)
+            held._abandon()

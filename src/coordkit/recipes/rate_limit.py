@@ -8,18 +8,16 @@ A pass is a write of `passes` at the version that was read. That alone keeps the
 it fair. So a lost reply can waste a pass, and never adds one.
 """
 
-import functools
-import inspect
 import json
 from collections.abc import Callable
 from math import ceil, inf
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from coordkit.base.paths import child_of
+from coordkit.client.closing import AsyncBlock
 from coordkit.client.core.requests import normal_path
 from coordkit.client.fence import fenced_by
 from coordkit.client.operations import Operations
-from coordkit.client.session import Flag
 from coordkit.errors import (
     BadVersionError,
     ConfigurationError,
@@ -31,7 +29,7 @@ from coordkit.errors import (
 )
 from coordkit.recipes.clock import READS_CLOCK_EVERY, ensemble_ms
 from coordkit.recipes.lock import Lock
-from coordkit.recipes.work import name_of, refuse_generator
+from coordkit.recipes.work import holding
 
 F = TypeVar("F", bound=Callable[..., Any])
 Passes = list[tuple[int, int]]
@@ -56,7 +54,7 @@ def opens_at(passes: Passes, limit: int, period: int) -> int:
     return 0
 
 
-class RateLimit:
+class RateLimit(AsyncBlock):
     """Entering its block waits until the rate allows it. Nothing is held, so a block may take any time."""
 
     def __init__(self, zk: Operations, path: str, count: int, per: float, timeout: float | None) -> None:
@@ -96,7 +94,7 @@ class RateLimit:
         try:
             while (wait := await self._try(deadline, jumps_line=True)) is not None:
                 if wait:
-                    await session.wait(Flag(), min(deadline, session.now() + min(wait, READS_CLOCK_EVERY)))
+                    await session.sleep(min(wait, READS_CLOCK_EVERY), deadline)
                 if session.now() >= deadline:
                     return False
             return True
@@ -151,22 +149,6 @@ class RateLimit:
     async def __aexit__(self, *exc_info: object) -> None:
         pass
 
-    if not TYPE_CHECKING:  # type checkers go on refusing this mistake
-
-        def __enter__(self, *_):
-            raise TypeError(f"write `async with` for {self.path!r}; blocking code uses `coordkit.sync`")
-
-        __exit__ = __enter__
-
     def __call__(self, function: F) -> F:
         """As a decorator, it makes each call of an async function pass first."""
-        refuse_generator(function)
-        if not inspect.iscoroutinefunction(function):
-            raise TypeError(f"{name_of(function)} is not async; blocking code uses `coordkit.sync`")
-
-        @functools.wraps(function)
-        async def limited(*args: Any, **kwargs: Any) -> Any:
-            await self.acquire()
-            return await function(*args, **kwargs)
-
-        return cast(F, limited)
+        return cast(F, holding(self, function))

@@ -68,6 +68,7 @@ class Candidacy(Election):
     """A candidate's name has a mark and a checksum of its job, so that two jobs at one path are noticed."""
 
     _job = ""
+    _runs_users_code, _young_run_seconds = False, 0
 
     def describe(self, *job: str) -> None:
         self._job = f"{CANDIDATE_MARK}{zlib.crc32(ascii(job).encode()):08x}"
@@ -115,7 +116,7 @@ class Leader:
         """Until the election is cancelled."""
         self._runner = runner
         with contextlib.suppress(CancelledError):
-            await self._election._run(self._lead, self._cancellations, internal=True)
+            await self._election._run(self._lead, self._cancellations)
         if runner:
             runner._stopping.set()
 

@@ -10,8 +10,8 @@ import uuid
 from coordkit.base.model import Stat
 from coordkit.client.core.calls import Call
 from coordkit.client.operations import Operations
-from coordkit.errors import ConfigurationError, NoNodeError
-from coordkit.recipes.contender import Contender, ContenderGoneError, ParentKind, sequence_of
+from coordkit.errors import ConfigurationError
+from coordkit.recipes.contender import Contender, ParentKind, sequence_of
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 from coordkit.recipes.keys import keyed_path
@@ -86,13 +86,9 @@ class Semaphore(Holdable[Held]):
             if line.ahead == place:
                 await contender.pause()
                 line = await contender.look()
-        if line.behind:
-            try:
-                await contender.call(
-                    self._session.requests.set(contender.path, self.identifier.encode()).repeating()
-                )
-            except NoNodeError:
-                raise ContenderGoneError from None
+        if line.behind and self.max_leases > 1:  # or else the next one has nothing to learn before this goes
+            touch = self._session.requests.set(contender.path, self.identifier.encode())
+            await contender.call_on_self(touch.repeating())
         return Held(contender)
 
     async def lease_holders(self) -> list[str]:

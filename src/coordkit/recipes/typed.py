@@ -10,17 +10,13 @@ from coordkit.client.operations import Operations
 from coordkit.client.session import log
 from coordkit.client.streams import NOTHING_NEW, NodeStream, NothingNew
 from coordkit.errors import InvalidDataError, NoNodeError
-from coordkit.recipes.compare_and_set import CompareAndSet
+from coordkit.recipes.compare_and_set import CompareAndSet, read_node
 
 if TYPE_CHECKING:
     from cattrs import Converter
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def _written_at(stat: Stat | None) -> int | None:
-    return stat.mzxid if stat else None
 
 
 class TypedNode(Generic[T]):
@@ -31,6 +27,8 @@ class TypedNode(Generic[T]):
     ) -> None:
         from coordkit.recipes.typed_json.codec import Codec  # late: cattrs is slow to load
 
+        if isinstance(default, type):
+            raise TypeError(f"default is a value, such as {default.__name__}(), and not a class")
         self.path = normal_path(path)
         """The node that it works on."""
         self._zk = zk
@@ -40,12 +38,6 @@ class TypedNode(Generic[T]):
         [result] = await self._zk._session.callers.run_user_code(lambda: [function(*args)])
         return cast(R, result)
 
-    async def _read(self, linearizable: bool = False) -> tuple[bytes, Stat | None]:
-        try:
-            return await self._zk.get(self.path, linearizable=linearizable)
-        except NoNodeError:
-            return b"", None
-
     async def _value(self, data: bytes, stat: Stat | None) -> T:
         if stat is None and self._codec.default is None:
             raise NoNodeError(self.path)
@@ -53,14 +45,14 @@ class TypedNode(Generic[T]):
 
     async def get(self, *, linearizable: bool = False) -> T:
         """The value. Raises InvalidDataError if the node holds something else."""
-        return await self._value(*await self._read(linearizable))
+        return await self._value(*await read_node(self._zk, self.path, linearizable))
 
     async def set(self, value: T, *, guard: Guard | None = None) -> None:
         """Replace whatever is there, creating the node and its parents if need be."""
         data = await self._unlocked(self._codec.encode, value)
         with CompareAndSet(self._zk, self.path, guard) as node:
             while not await node.replace(await self._zk.exists(self.path), data):
-                pass
+                await node.await_turn()
 
     async def update(self, change: Callable[[T], Any], *, guard: Guard | None = None) -> T:
         """Store `change(current)` and return it. `change` runs again if somebody else wrote first.
@@ -85,9 +77,8 @@ class TypedNode(Generic[T]):
     async def _was_stale(self, stat: Stat | None) -> bool:
         """A refusal, too, must rest on the current value."""
         session = self._zk._session
-        return _written_at(await read_current(session, session.requests.exists(self.path))) != _written_at(
-            stat
-        )
+        now = await read_current(session, session.requests.exists(self.path))
+        return (now and now.mzxid) != (stat and stat.mzxid)
 
     def watch(self, on_error: Callable[[InvalidDataError], object] | None = None) -> "TypedStream[T]":
         """A stream of the value. One that does not fit goes to `on_error`, and the last good one stays."""

@@ -55,7 +55,7 @@ def holding(recipe: Any, function: Callable[..., Any]) -> Any:
     @functools.wraps(function)
     async def call(*args: Any, **kwargs: Any) -> Any:
         async with recipe as given:
-            return refuse_unrun(await function(*args, **kwargs)) if given else None
+            return None if given is False else refuse_unrun(await function(*args, **kwargs))
 
     return call
 

@@ -12,7 +12,6 @@ from coordkit.client.fence import fenced_by, fences
 from coordkit.client.runtime import current_loop
 from coordkit.client.session import Session
 from coordkit.embed.future import SharedFuture
-from coordkit.recipes.block import scope_for
 from coordkit.recipes.caller import current_caller
 from coordkit.recipes.held import Held, refuse_unrun
 from coordkit.recipes.work import refuse_generator
@@ -55,7 +54,7 @@ async def _await_holding(recipe: Any, session: Callable[[], Session], call: Call
     result = None
     try:
         if (held := await entered.get()) is not None:
-            scope = scope_for(held, current_loop())
+            scope = current_loop().scope(held)
             held._reactions.append(functools.partial(lost.set_result, None))
             held.check()
             with lost.when_done(scope.cancel), fenced_by((*fences.get(), held)), scope:

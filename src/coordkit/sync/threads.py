@@ -74,7 +74,7 @@ class ThreadCallers:
     def current(self) -> object:
         return _acting_for.get() or threading.current_thread()
 
-    def scope(self) -> Scope:
+    def scope(self, hold: Any) -> Scope:
         return _NoScope()
 
     async def run_user_code(self, function: Callable[..., Any], *args: Any) -> Any:
