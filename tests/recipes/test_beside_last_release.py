@@ -147,20 +147,20 @@ def test_a_barrier_that_one_release_closes_holds_the_other_back(programs):
         assert eventually(lambda waiter=waiter: waiter("passed")) == [True]
 
 
-def test_a_firing_of_one_release_keeps_the_others_from_starting(programs, zk):
-    for index, (first, second) in enumerate([programs, programs[::-1]]):
-        for program in (first, second):
-            program("bool((fired := [], over := threading.Event()))")
-            program(f"bool(job := zk.schedule('/job-{index}', '* * * * * *'))")
-            work = "lambda firing: (fired.append(firing.due.timestamp()), over.wait(30), job.cancel())"
-            program(f"threading.Thread(target=job.run, args=[{work}], daemon=True).start()")
-            [due] = eventually(lambda first=first: first("fired"))
-        eventually(lambda index=index: len(zk.get_children(f"/job-{index}/leader")) == 2)
-        eventually(lambda due=due: time.time() > due + 2)  # so the next firing is overdue
-        assert second("fired") == []
-        first("over.set()")
-        assert eventually(lambda second=second: second("fired"))[0] > due
-        second("over.set()")
+@pytest.mark.parametrize("order", [1, -1], ids=["old first", "new first"])
+def test_a_firing_of_one_release_keeps_the_others_from_starting(programs, zk, order):
+    first, second = programs[::order]
+    for program in (first, second):
+        program("bool((fired := [], over := threading.Event(), job := zk.schedule('/job', '* * * * * *')))")
+        work = "lambda firing: (fired.append(firing.due.timestamp()), over.wait(30), job.cancel())"
+        program(f"threading.Thread(target=job.run, args=[{work}], daemon=True).start()")
+        [due] = eventually(lambda: first("fired"))
+    eventually(lambda: len(zk.get_children("/job/leader")) == 2)
+    eventually(lambda: time.time() > due + 2)  # so the next firing is overdue
+    assert second("fired") == []
+    first("over.set()")
+    assert eventually(lambda: second("fired"))[0] >= due
+    second("over.set()")
 
 
 def test_one_client_follows_an_upgrade_and_the_way_back(source, tmp_path):

@@ -132,7 +132,7 @@ class Narrator:
 
         with ExitStack() as stack:
             stack.enter_context(after(ClientMachine, "submit", self._submitted))
-            stack.enter_context(after(Held, "_belong_to", self._taken))
+            stack.enter_context(after(Held, "_begin", self._taken))
             stack.enter_context(after(Held, "_lose", self._lost))
             stack.enter_context(after(Held, "_end", self._ended))
             stack.enter_context(after(Firing, "__init__", self._fired))
