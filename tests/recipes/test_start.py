@@ -179,3 +179,81 @@ def test_a_contender_and_a_mark_say_who_it_was(zk):
     assert name.startswith(f"{socket.gethostname()}:{os.getpid()}:") and "__main__" not in name
     assert zk.get("/once/done/key")[0] == name.encode()
     assert zk.lock("/lock", "").identifier == ""
+
+
+ENDS_DURING_AN_ITEM = """
+import asyncio, atexit, sys, threading, coordkit
+from tests.support.waiting import eventually
+
+def work(item):
+    begun.set()
+    eventually(lambda: runner._inner._stopping.is_set)
+    asyncio.run(asyncio.to_thread(print, "finished"))
+
+zk, begun = coordkit.sync.connect(sys.argv[1]), threading.Event()
+atexit.register(print, "the database is closed")
+runner = zk.queue("/q").start(work)
+zk.queue("/q").put_all([b"first", b"second"])
+begun.wait()
+"""
+
+GOES_ON_IN_A_THREAD = """
+import sys, threading, coordkit
+
+def serve():
+    threading.main_thread().join()
+    zk.queue("/q").put(b"late")
+    print(done.wait(20))
+
+zk, done = coordkit.sync.connect(sys.argv[1]), threading.Event()
+zk.queue("/q").start(done.set)
+threading.Thread(target=serve).start()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("program", "output", "left"),
+    [(ENDS_DURING_AN_ITEM, "finished\nthe database is closed\n", 1), (GOES_ON_IN_A_THREAD, "True\n", 0)],
+    ids=["ends", "goes on"],
+)
+def test_work_finishes_before_python_shuts_down(coord_ensemble, pytestconfig, program, output, left):
+    command = [sys.executable, "-c", program, coord_ensemble.hosts]
+    ended = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=50)
+    assert (ended.stdout, ended.stderr) == (output, "")
+    with coord_ensemble.client() as zk:
+        assert zk.queue("/q").size() == left
+
+
+class Panic(BaseException):
+    """As from an extension in Rust, or gevent's `Timeout`."""
+
+
+@pytest.mark.parametrize("failure", [Panic, cancel_own_task])
+def test_an_item_that_ends_its_consumers_task_does_not_starve_the_others(failure):
+    async def story(ensemble):
+        async def work(item):
+            if item.value == b"poison":
+                raise failure() if isinstance(failure, type) else await failure()
+            done.append(item.value)
+
+        done = []
+        async with ensemble.client() as zk:
+            await zk.queue("/q").put_all([b"poison", b"good"])
+            zk.queue("/q").start(work)
+            await anyio.sleep(5)
+            assert done == [b"good"]
+
+    in_virtual_time(story, "asyncio")
+
+
+def test_a_keyboard_interrupt_in_a_runners_thread_is_no_ctrl_c(zk):
+    def work():
+        if not starts:
+            starts.append(1)
+            raise KeyboardInterrupt
+        again.set()
+
+    starts, again = [], threading.Event()
+    runner = zk.election("/e").start(work)
+    assert again.wait(20) and isinstance(runner.last_error, KeyboardInterrupt)

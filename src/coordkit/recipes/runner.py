@@ -39,7 +39,7 @@ class Runner:
         """The latest exception from the work, or None if it has never failed."""
         self._session, self._serve, self._cancel = session, serve, cancel
         self._stopping, self._idle, self._ended = Flag(), Flag(True), Flag()
-        self._is_serving = False
+        self._is_serving, self._pause = False, FIRST_PAUSE
         if not session.callers.blocking:  # or else its twin gives it a thread
             session.tell_at_once(Runner._live_as_task, self)
         session.finishers[self._wind_down] = None
@@ -60,8 +60,7 @@ class Runner:
         self._wind_down()
         if _current.get() is not self:  # the work itself cannot wait for its own end
             with contextlib.suppress(ConnectionClosedError):
-                await session.wait(self._idle, deadline)
-                self._interrupt()
+                await self._finish(deadline)
                 await session.wait(self._ended, session.now() + CLOSE_SECONDS)
 
     # For recipes
@@ -70,6 +69,7 @@ class Runner:
     def _working(self) -> Iterator[None]:
         """Around one piece of work and the record of its end, which a stop gives time to finish."""
         self._idle.clear()
+        self._pause = FIRST_PAUSE  # items and firings pace themselves, and one must not slow the others
         try:
             yield
         finally:
@@ -87,7 +87,11 @@ class Runner:
         self._stopping.set()
         if self._idle.is_set:
             self._interrupt()
-        return not self._idle.is_set
+        return self._is_serving
+
+    async def _finish(self, deadline: float) -> None:
+        await self._session.wait(self._idle, deadline)
+        self._interrupt()
 
     def _interrupt(self) -> None:
         if self._is_serving:
@@ -99,19 +103,20 @@ class Runner:
             await self._live()
 
     async def _live(self) -> None:
-        session, pause = self._session, FIRST_PAUSE
+        session = self._session
         _current.set(self)
         try:
             while not self._stopping.is_set:
                 began, error = session.now(), await self._serve_once()
                 if error is None or session.now() - began > 2 * LONGEST_PAUSE:
-                    pause = FIRST_PAUSE
+                    self._pause = FIRST_PAUSE
+                pause = self._pause
                 if error is not None:
                     self._failed(error)
                     plan = "stops" if self._stopping.is_set else f"starts again in {pause:g} s"
                     log.error("the work under %r failed, and %s", self.path, plan, exc_info=error)
                 await session.wait(self._stopping, session.now() + pause)
-                pause = min(2 * pause, LONGEST_PAUSE) if error else pause
+                self._pause = min(2 * pause, LONGEST_PAUSE) if error else pause
         except ConnectionClosedError:
             pass
         finally:
@@ -124,9 +129,10 @@ class Runner:
         self._is_serving = True
         try:
             await self._serve(self)
-        except (KeyboardInterrupt, GeneratorExit):  # Ctrl-C, or the end of a program, that only landed here
-            raise
         except BaseException as error:
+            is_ctrl_c = isinstance(error, KeyboardInterrupt) and not self._session.callers.blocking
+            if is_ctrl_c or isinstance(error, GeneratorExit):  # the end of a program, that only landed here
+                raise
             failure = error
         finally:
             self._is_serving = False

@@ -96,8 +96,10 @@ def start(
     async def start() -> runner.Runner:
         return make(function)
 
+    from coordkit.sync.ending import live  # late, so that a short script loads no thread pools
+
     inner = wrapper._run(start)
-    start_thread(f"coordkit {inner.path}", partial(wrapper._run, inner._live))
+    start_thread(f"coordkit {inner.path}", partial(live, inner, wrapper._run))
     return Runner(inner, wrapper._run)
 
 
