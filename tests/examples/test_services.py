@@ -7,6 +7,8 @@ import os
 import shutil
 import signal
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import PIPE
 
@@ -18,11 +20,9 @@ from tests.support.processes import PortReservations
 from tests.support.waiting import eventually
 
 RECIPES = Path(__file__).parents[2] / "recipes"
-GUNICORN = "-m gunicorn shop.wsgi --bind 127.0.0.1:{port} --workers 2"
 SERVERS = {
     "uvicorn": "-m uvicorn fastapi_scheduler:app --port {port} --workers 2",
-    "gunicorn": GUNICORN,
-    "preload": GUNICORN + " --preload",
+    "gunicorn": "-m gunicorn shop.wsgi --bind 127.0.0.1:{port} --workers 2 --preload",
     "runserver": "manage.py runserver 127.0.0.1:{port}",
 }
 
@@ -120,3 +120,86 @@ def test_a_management_command_starts_no_job(serve, launch, tmp_path):
     assert check.communicate(timeout=50)[1] == "" and check.returncode == 0
     with sync.attach(tmp_path / "data") as zk:
         assert zk.queue("/orders").size() == 1 and not zk.exists("/jobs")
+
+
+TROUBLED = """
+import asyncio, os, coordkit, fastapi_scheduler as shop
+
+async def report():
+    print("began", os.getpid(), flush=True)
+    while not os.path.exists("deployed"):
+        await asyncio.sleep(0.05)
+    print("completed", flush=True)
+
+async def scheduler():
+    print("raised", os.getpid(), flush=True)
+    raise OSError("the database blinked")
+
+def bill(item, bill=shop.bill):
+    if item.value == b"poison":
+        raise ValueError("no such order")
+    bill(item)
+
+attach = coordkit.attach
+coordkit.attach = lambda _: attach(coordkit.MemberConfig.from_env(), finish_timeout=0.5)
+shop.report, shop.scheduler, shop.bill, app = report, scheduler, bill, shop.app
+"""
+
+
+@pytest.mark.timeout(180)
+def test_a_rolling_deploy_loses_no_job_and_fails_no_request(serve, take_port, tmp_path):
+    (tmp_path / "troubled.py").write_text(TROUBLED)
+    ports = {n: take_port() for n in (1, 2, 3)}
+    peers = ",".join(f"{n}=127.0.0.1:{take_port()}" for n in ports)
+    in_service, balancer, enough, orders = set(), threading.Lock(), threading.Event(), []
+
+    def start(n):
+        env = {"COORDKIT_ID": str(n), "COORDKIT_PEERS": peers, "COORDKIT_DATA_DIR": f"data/{n}"}
+        return serve(f"-m uvicorn troubled:app --port {ports[n]} --no-access-log", **env)
+
+    def admit(n):
+        eventually(lambda: ask(ports[n]), "its start-up")
+        with balancer:
+            in_service.add(n)
+
+    def customers():
+        while not enough.wait(0.05):
+            with balancer:
+                for n in in_service:
+                    orders.append(str(len(orders)))
+                    assert ask(ports[n], "POST", f"/orders/{orders[-1]}") == {} and ask(ports[n])
+
+    old = {n: start(n) for n in ports}
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+        stack.callback(enough.set)
+        for n in ports:
+            admit(n)
+        ask(ports[1], "POST", "/orders/poison")
+        with sync.attach(tmp_path / "data/1") as zk:
+            eventually(zk.schedule("/jobs/report").status)
+            eventually(lambda: len(zk.election("/jobs/report/leader").contenders()) == 3)
+            zk.schedule("/jobs/report").run_now()
+        traffic, new = pool.submit(customers), []
+        while old:  # in the worst order: each time, the replica that has the job
+            ((pid,),) = eventually(lambda: said("began", tmp_path)[len(new) :], "the job to move")
+            (n,) = (n for n in old if old[n].pid == int(pid))
+            with balancer:
+                in_service.remove(n)
+            old[n].terminate()
+            old.pop(n).wait(40)
+            eventually(lambda n=n: not members_of(tmp_path / f"data/{n}"), "its member to stop")
+            new.append(start(n))
+            admit(n)
+        (tmp_path / "deployed").touch()
+        enough.set()
+        traffic.result()
+
+    with sync.attach(tmp_path / "data/1") as zk:
+        eventually(lambda: [run.outcome for run in zk.schedule("/jobs/report").history()] == ["done"])
+        eventually(lambda: sorted(billed(tmp_path)) == sorted(orders), "every order to be billed")
+        assert [item.value for item in eventually(zk.queue("/orders").dead)] == [b"poison"]
+    assert len(said("began", tmp_path)) == 4 and len(said("completed", tmp_path)) == 1
+    assert len(orders) > 3 and len(said("raised", tmp_path)) > 3
+    for replica in new:
+        replica.terminate()
+    eventually(lambda: not members_of(tmp_path))
