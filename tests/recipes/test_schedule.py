@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import itertools
 import random
+import threading
 from datetime import UTC, datetime, timedelta
 from queue import SimpleQueue
 
@@ -347,3 +348,31 @@ async def test_a_schedule_is_read_and_steered_by_its_path_alone(cluster):
     assert status.last_run.by_hand and status.last_run.started <= status.last_run.ended == status.last_success
     await handle.resume()
     assert await next_due() and len(await handle.history()) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_thread_that_hangs_past_its_time_limit_makes_way(zk, hosts, blocking):
+    stuck, succeeded = threading.Event(), threading.Event()
+
+    def hang():
+        stuck.set()
+        succeeded.wait(50)
+
+    def watch():
+        assert stuck.wait(20)
+        with coordkit.sync.connect(hosts) as other:
+            other.schedule("/job", every=1).start(succeeded.set)
+            assert succeeded.wait(20)
+
+    async def on_asyncio():
+        async with coordkit.connect(hosts) as client:
+            client.schedule("/job", every=1, time_limit=0.05).start(hang)
+            await asyncio.to_thread(watch)
+
+    if blocking:
+        zk.schedule("/job", every=1, time_limit=0.05).start(hang)
+        watch()
+    else:
+        asyncio.run(on_asyncio())
+    assert zk.schedule("/job").history()[0].outcome == "failed"

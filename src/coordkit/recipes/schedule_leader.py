@@ -13,6 +13,7 @@ from coordkit.base.paths import child_of, parent_of
 from coordkit.client.callbacks import is_failure
 from coordkit.client.core.calls import Call, Hold
 from coordkit.client.core.machine import RAN_OUT
+from coordkit.client.driver import CLOSE_SECONDS
 from coordkit.client.fence import OUTAGES, stems_from
 from coordkit.client.session import Flag, log
 from coordkit.errors import (
@@ -233,6 +234,12 @@ class Leader:
             if not held.lost:
                 note(self._failed(history, error))
                 held._lose(str(error))
+                session.hold(Hold(held._hold.confirmation, make_way, session.now() + CLOSE_SECONDS))
+
+        def make_way(reason: str) -> None:
+            """A job that hangs would keep its node, and no replica would fire again."""
+            if reason == RAN_OUT and (held._threads or not held._has_ended):
+                session.start(held._contender.removal())
 
         holds_up = partial(log.warning, "the run of %r for %s holds up the next firing", path, run.due)
         held._reactions.append(on_loss)
