@@ -12,7 +12,7 @@ services:
       - /var/lib/app  # one for each container; they would share a volume with a name
       - ./keys:/etc/app:ro  # the directory, so that a replaced key is seen
     healthcheck:
-      test: [CMD, coordkit, status, --ready, --dir, /var/lib/app/member]
+      test: [CMD, sh, ready.sh]
       interval: 10s
       timeout: 15s
       start_period: 60s

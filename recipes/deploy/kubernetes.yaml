@@ -45,7 +45,7 @@ spec:
             - {name: COORDKIT_KEY_FILE, value: /etc/app/ensemble.pem}
           readinessProbe:
             exec:
-              command: [coordkit, status, --ready, --dir, /var/lib/app/member]
+              command: [sh, ready.sh]
             periodSeconds: 10
             timeoutSeconds: 15
           volumeMounts:

@@ -89,13 +89,15 @@ def systemd():
 class Replica:
     """A machine or container: a directory for its files, and a loopback address."""
 
-    def __init__(self, plan, directory, ip, port):
+    def __init__(self, plan, directory, ip, port, web_port):
         self.plan, self.shared, self.ip, self.port = plan, directory, ip, port
-        self.data = directory / ip
+        self.data, self.web_port = directory / ip, web_port
         self.environment = {
             **os.environ,
             **{name: self.here(value) for name, value in plan.environment.items()},
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOST": "127.0.0.1",
+            "PORT": str(web_port),
             "PYTHONPATH": f"{directory}:{ROOT}",
             "TEST_DNS_FILE": str(directory / "dns.json"),
         }
@@ -145,9 +147,11 @@ class Replica:
     def listening(self):
         processes = [psutil.Process(self.process.pid), *members_of(self.data)]
         processes += processes[0].children(recursive=True)
-        return {
-            s.laddr.port for p in processes for s in p.net_connections() if s.status == psutil.CONN_LISTEN
-        }
+        ports = set()
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):  # such as the member's launcher
+                ports |= {s.laddr.port for s in process.net_connections() if s.status == psutil.CONN_LISTEN}
+        return ports
 
     def stop(self):
         self.process.terminate()
@@ -168,9 +172,10 @@ def site(plan, directory, monkeypatch):
     FakeDns(monkeypatch).names[NAME] = IPS
     (directory / "dns.json").write_text(json.dumps({NAME: IPS} if plan.lists_unready else {}))
     with contextlib.ExitStack() as stack:
-        port = stack.enter_context(contextlib.closing(PortReservations())).take()
+        ports = stack.enter_context(contextlib.closing(PortReservations()))
+        port = ports.take()
         stack.enter_context(attachers(directory))
-        yield stack, port, [Replica(plan, directory, ip, port) for ip in IPS]
+        yield stack, port, [Replica(plan, directory, ip, port, ports.take()) for ip in IPS]
 
 
 @pytest.mark.slow
@@ -189,7 +194,7 @@ def test_a_first_boot_and_a_restart(tmp_path, monkeypatch, read):
         )
         for replica in replicas:
             eventually(replica.is_ready, "a first boot")
-            assert replica.listening() == {port}
+            assert replica.listening() - {replica.web_port} == {port}
 
         if "app.py" in plan.command:
             eventually(
@@ -202,8 +207,13 @@ def test_a_first_boot_and_a_restart(tmp_path, monkeypatch, read):
             assert any("stopping, as asked" in log.read_text() for log in logs)
             eventually(second.is_ready, "the others to stay ready")
             if read is kubernetes:  # once is enough
-                first.start()
-                eventually(lambda: second.run("coordkit", "status") == 0, "the whole ensemble")
+                (migration := zk.once("/migrations", key="0001")).forget()
+                with migration:
+                    first.start()
+                    eventually(lambda: second.run("coordkit", "status") == 0, "the whole ensemble")
+                    eventually(lambda: first.run("coordkit", "status", "--ready") == 0, "its member")
+                    assert not first.is_ready(), "a rollout would go on to the next pod"
+                eventually(first.is_ready, "the application, after the migration")
             zk.set("/held", b"throughout", guard=held)
 
 
