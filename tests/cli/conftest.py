@@ -12,17 +12,19 @@ from tests.support.java import JavaEnsemble
 from tests.support.processes import ProcessEnsemble
 
 CONFIG = ["extendedTypesEnabled=true"]
+SWEEPS = {"znode.container.checkIntervalMs": 500}
 
 
 @pytest.fixture(scope="session")
 def coordkit_server(tmp_path_factory):
-    with ProcessEnsemble(tmp_path_factory.mktemp("coordkit"), 1, config=CONFIG) as ensemble:
+    config = [*CONFIG, *(f"{name}={value}" for name, value in SWEEPS.items())]
+    with ProcessEnsemble(tmp_path_factory.mktemp("coordkit"), 1, config=config) as ensemble:
         yield ensemble
 
 
 @pytest.fixture(scope="session")
 def zookeeper_server(tmp_path_factory):
-    with JavaEnsemble(tmp_path_factory.mktemp("zookeeper"), 1, config=CONFIG) as ensemble:
+    with JavaEnsemble(tmp_path_factory.mktemp("zookeeper"), 1, config=CONFIG, properties=SWEEPS) as ensemble:
         yield ensemble
 
 

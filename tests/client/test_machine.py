@@ -12,9 +12,8 @@ from coordkit import errors
 from coordkit.base.address import Address
 from coordkit.base.model import ACL, Id, Stat
 from coordkit.client.core.calls import Dial, HangUp, Hold, Lapse, State
-from coordkit.client.core.connector import ConnectionPhase
 from coordkit.client.core.hosts import parse_hosts
-from coordkit.client.core.machine import ClientMachine
+from coordkit.client.core.machine import ClientMachine, ConnectionPhase
 from coordkit.client.core.session_lease import SessionLease
 from coordkit.wire import decode_replies as replies
 from coordkit.wire import jute

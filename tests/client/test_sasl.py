@@ -10,8 +10,7 @@ import coordkit
 from coordkit.base.address import Address
 from coordkit.base.sasl.digest_md5 import DigestClient, DigestServer
 from coordkit.client.core.calls import State
-from coordkit.client.core.connector import ConnectionPhase
-from coordkit.client.core.machine import ClientMachine
+from coordkit.client.core.machine import ClientMachine, ConnectionPhase
 from coordkit.wire.codes import Code, Op
 from coordkit.wire.handshake import ConnectReply, ConnectRequest
 from coordkit.wire.jute import NULL, REPLY_HEADER, REQUEST_HEADER, pack_buffer

@@ -133,18 +133,13 @@ async def open_session(
         session.finish_timeout = options.get("finish_timeout", DEFAULT_FINISH_TIMEOUT)
         session.observers[_timeout_reporter(session.machine)] = None
         driver = SessionDriver(session, default_dialer(**options))
-
-        async def close() -> None:
-            if session.machine.state is not State.CLOSED:
-                await driver.close()
-
-        session.tell_at_once, session.close = callbacks.tell_at_once, close
+        session.tell_at_once, session.close = callbacks.tell_at_once, driver.close
         tasks.start_soon(driver.run)
         tasks.start_soon(on_tasks.run)
         try:
             yield session
         finally:
-            await close()
+            await driver.close()
 
 
 async def first_connection(session: Session, options: ClientOptions) -> None:

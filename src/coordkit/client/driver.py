@@ -86,6 +86,8 @@ class SessionDriver:
 
     async def close(self) -> None:
         session, clock = self._session, self._session.clock
+        if self._machine.state is State.CLOSED:
+            return
         try:
             if not session.forked:
                 session.is_closing = True

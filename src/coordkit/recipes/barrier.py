@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import uuid
 
 from coordkit.base.model import Stat
 from coordkit.base.paths import child_of, parent_of
@@ -23,7 +22,7 @@ from coordkit.errors import (
     NotReadOnlyCallError,
     OperationTimeoutError,
     OutcomeUnknownError,
-    SessionExpiredError,
+    ZookeeperError,
 )
 from coordkit.recipes.contender import Contender, sequence_of
 from coordkit.recipes.held import Held
@@ -114,9 +113,6 @@ class DoubleBarrier(Holdable[Round]):
         self._mark = f"__among_{num_clients:d}{_PARTY}"
         self._ahead: dict[Contender, int] = {}
 
-    def _prefix(self, unique: uuid.UUID) -> str:
-        return unique.hex + self._mark
-
     async def _attempt(self, contender: Contender) -> Round | None:
         """A party that lost its place lines up again only if it cannot have been counted in a round."""
         contender.outlasts_expiry = False
@@ -139,13 +135,7 @@ class DoubleBarrier(Holdable[Round]):
             waiting = await self._still_waiting(self._in_line(names), lost.deadline)
         except ConnectionClosedError:
             raise
-        except (
-            NoNodeError,
-            SessionExpiredError,
-            ConnectionLoss,
-            NotReadOnlyCallError,
-            OperationTimeoutError,
-        ):
+        except ZookeeperError:  # nobody can tell
             return True
         if parent.czxid > lost.token or lost.name in names:
             return True
@@ -239,9 +229,8 @@ class DoubleBarrier(Holdable[Round]):
             return None
         if stat.czxid > held.token:  # the parent is a new one, whose numbers start again
             return None
-        alike = (name for name in names if _PARTY in name and not self._other_size(name))
-        peers = (name for name in alike if held._first <= sequence_of(name) <= held._last)
-        return max(peers, key=sequence_of, default=None)
+        peers = [path for path in self._in_line(names) if held._first <= sequence_of(path) <= held._last]
+        return peers[-1].rpartition("/")[2] if peers else None
 
     async def enter(self) -> Round:
         """Wait until all the parties of a round have come. LockLostError if it may have begun without us."""

@@ -323,7 +323,7 @@ class Contender:
         delete = yield from self.session.retry_until_writable(self._deletion)
         if isinstance(delete.error, NoNodeError):
             if self.companion:
-                yield from self._remove_remains(delete.error.operation == 0)
+                yield from self._remove_remains(self.companion if delete.error.operation == 0 else self.path)
             self.gone |= not (delete.in_doubt or (first and first.in_doubt))
         elif delete.error and not isinstance(delete.error, SessionExpiredError | OutcomeUnknownError):
             detail = f"it could not be deleted, and stays until the session ends: {delete.error.detail}"
@@ -332,40 +332,34 @@ class Contender:
 
     def _remove_with_parent(self) -> Generator[Signal, None, Call[Any] | None]:
         """Only if the two were made together, and nothing else has happened to the parent since."""
-        retry_until_writable, requests = self.session.retry_until_writable, self.session.requests
-        look = yield from retry_until_writable(lambda: requests.exists(self.parent))
+        session, requests = self.session, self.session.requests
+        yield (look := session.send(requests.exists(self.parent)))
         if look.error or not (stat := look.value) or stat.czxid != self.token:
             return None
         if stat.version or stat.aversion or stat.cversion != _NEW_PARENTS_CVERSION:
             return None
         both = [requests.delete(self.path), requests.delete(self.parent, 0)]
-        return (yield from retry_until_writable(lambda: requests.multi(both).repeating()))
+        return (yield from session.retry_until_writable(lambda: requests.multi(both).repeating()))
 
     def _deletion(self) -> Call[Any]:
         deletes = self.deletes()
         return (self.session.requests.multi(deletes) if self.companion else deletes[0]).repeating()
 
-    def _remove_remains(self, has_companion: bool) -> Job:
-        """Somebody deleted one of the two nodes. The companion's name may be another claim's by now."""
-        retry_until_writable, requests = self.session.retry_until_writable, self.session.requests
-        if has_companion:
-            look = yield from retry_until_writable(lambda: requests.exists(self.companion))
-            if look.error or not look.value or look.value.czxid != self.token:
-                return
-        yield from retry_until_writable(
-            lambda: requests.delete(self.companion if has_companion else self.path)
-        )
+    def _remove_remains(self, path: str) -> Job:
+        """Somebody deleted the other node. The companion's name may be another claim's by now."""
+        yield (look := self.session.send(self.session.requests.exists(path)))
+        if not look.error and look.value and (path == self.path or look.value.czxid == self.token):
+            yield from self.session.retry_until_writable(lambda: self.session.requests.delete(path))
 
     def _find_node(self) -> Job:
-        retry_until_writable, requests = self.session.retry_until_writable, self.session.requests
+        session, requests = self.session, self.session.requests
         if (creation := self.creation) and creation.was_submitted:
             yield creation
             if creation.error is None and creation.op in (Op.LINE_UP, Op.CREATE2):
                 self.path = creation.value[0]
             elif creation.error is None or creation.in_doubt:
-                yield from retry_until_writable(lambda: requests.sync(self.parent))
-                listing = yield from retry_until_writable(lambda: requests.get_children(self.parent))
-                ours = (
-                    name for name in ([] if listing.error else listing.value) if name.startswith(self.prefix)
-                )
-                self.path = next((child_of(self.parent, name) for name in ours), "")
+                yield from session.retry_until_writable(lambda: requests.sync(self.parent))
+                yield (listing := session.send(requests.get_children(self.parent)))
+                for name in [] if listing.error else listing.value:
+                    if name.startswith(self.prefix):
+                        self.path = child_of(self.parent, name)

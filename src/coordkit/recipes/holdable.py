@@ -49,6 +49,7 @@ _KEEPS_STALLING = (
 class Holdable(AsyncBlock, Generic[H]):
     """A recipe says who wins, in `_wait_until_held`. Many tasks or threads may share one object."""
 
+    _mark = ""  # what the names of its contenders have in common
     _excludes_itself = False
     _runs_users_code = True  # or else `run` is given a coroutine function of a recipe's own
     _young_run_seconds = 600.0  # a later stall does not count: a leader's machine may be paused now and then
@@ -70,7 +71,7 @@ class Holdable(AsyncBlock, Generic[H]):
         self._cancels_next_run = False
 
     def _prefix(self, unique: uuid.UUID) -> str:
-        raise NotImplementedError
+        return unique.hex + self._mark
 
     async def _wait_until_held(self, contender: Contender) -> H:
         raise NotImplementedError

@@ -139,9 +139,6 @@ class Delivery(Holdable[Item]):
         self._index, self._attempts = index, attempts
         self._line = Lock(zk, index.waiting, IDLE_CONSUMER, compat="kazoo")  # which keeps the node
 
-    def _prefix(self, unique: uuid.UUID) -> str:
-        return unique.hex
-
     async def _acquire(self, *args: Any, **kwargs: Any) -> Item:
         try:
             return await super()._acquire(*args, **kwargs)

@@ -5,7 +5,6 @@ touches its own node on getting in, to say that the first place is free.
 """
 
 import re
-import uuid
 
 from coordkit.base.model import Stat
 from coordkit.client.core.calls import Call
@@ -45,9 +44,6 @@ class Semaphore(Holdable[Held]):
         """How many may hold it at once."""
         self._mark = f"__of_{max_leases:d}__"
         self._parent: ParentKind = "shared" if key is None else "own"
-
-    def _prefix(self, unique: uuid.UUID) -> str:
-        return unique.hex + self._mark
 
     async def _line_up(self, contender: Contender) -> Line[str]:
         """kazoo counts our nodes as leases, so only one of its contenders that came earlier can miss us.

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 from coordkit.base.address import Address
 from coordkit.client.core.calls import Call, Dial, HangUp, Lapse, Notice
-from coordkit.client.core.connector import Effect
-from coordkit.client.core.machine import ClientMachine
+from coordkit.client.core.machine import ClientMachine, Effect
 from coordkit.sim.cluster import SimCluster
 from coordkit.sim.network import End
 from coordkit.sim.scheduler import Timer
