@@ -183,6 +183,20 @@ def test_rule_41_a_moved_voter_counts_if_it_was_seen_to_stop(member, down):
 
 
 @pytest.mark.parametrize("member", [1, 2])
+def test_rule_41_a_stop_vouches_for_one_move_only(member):
+    scenario = running()
+    scenario.cluster.crash(3)
+    stop(scenario, member)
+    move(scenario, member, told=[member])
+    scenario.start(member)
+    twin = twin_of(scenario, member)
+    scenario.cluster.crash(member)
+    scenario.cluster.start(twin)
+    scenario.run(30)
+    assert scenario.cluster.serving() == []
+
+
+@pytest.mark.parametrize("member", [1, 2])
 def test_rule_41_one_of_two_voters_moves_after_a_crash(member):
     scenario = running(2)
     create(scenario, 1, "/x")

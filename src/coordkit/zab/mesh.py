@@ -43,7 +43,7 @@ class Contact:
     retry_at: float = 0.0
     backoff: float = 0.0
     vacated: set[Address] = attrs.Factory(set)  # where the last call was refused, since nothing listens
-    stopping: int | None = None  # the incarnation in its seat, if its last word was that it cannot lead
+    farewell: Status | None = None  # the last word from its seat, if that was that it cannot lead
     has_twin: bool = False  # it has answered from its seat while a copy of it was calling
 
 
@@ -197,7 +197,7 @@ class Mesh:
         contact.vacated -= {contact.dialled_address}
         membership = self._peer.history.membership
         if membership.seats(contact.id, status.directory_id):
-            contact.stopping = None if status.can_lead else status.incarnation
+            contact.farewell = None if status.can_lead else status
             callers = [v.directory_id for v in self.visitors.values() if v.id == contact.id]
             contact.has_twin |= any(has_moved(membership, contact.id, caller) for caller in callers)
         leader = self.contacts.get(status.vote)
@@ -253,9 +253,9 @@ class Mesh:
         contact = self.contacts[hello.sender]
         contact.gone, contact.backoff, contact.retry_at = False, 0.0, peer.now
         contact.vacated.discard(address)
-        is_seated = peer.history.membership.seats(hello.sender, hello.directory_id)
-        if is_seated and hello.incarnation != contact.stopping:  # it has started again
-            contact.stopping = None
+        last = contact.farewell
+        if last and last.directory_id == hello.directory_id and last.incarnation != hello.incarnation:
+            contact.farewell = None  # it has started again
         self.poll(contact)
 
     def forget(self, link: int, reason: str) -> None:

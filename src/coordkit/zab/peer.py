@@ -246,7 +246,7 @@ class Peer:
         return copies.Signs(
             in_peers=listed and self._seats_at_start.get(member) == membership.directories[member],
             refused=old in contact.vacated,
-            took_leave=contact.stopping is not None,
+            took_leave=bool(contact.farewell and membership.seats(member, contact.farewell.directory_id)),
             has_twin=contact.has_twin,
         )
 
