@@ -79,6 +79,11 @@ def test_a_known_token_raises_the_epoch_and_excuses_a_wrong_clock(tmp_path, cloc
     assert admin.restore(SAMPLE / "backup", config(tmp_path), above_token=2**61).epoch << 32 > 2**61
 
 
+def test_a_source_far_ahead_of_the_clock_is_passed_by_the_elections_that_it_may_have_missed(tmp_path):
+    ahead = admin.restore(SAMPLE / "backup", config(tmp_path / "a"), above_token=2**61).epoch
+    assert admin.recover(tmp_path / "a", config(tmp_path / "b")).epoch >= ahead + 100
+
+
 def test_a_restore_never_overwrites(data, tmp_path):
     before = contents(data)
     for target in (config(data), config(tmp_path / "new", log_dir=data)):

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from coordkit import MemberConfig, sync
 
 
@@ -12,3 +14,12 @@ def test_rule_42_tokens_grow_though_the_directory_is_deleted(tmp_path):
             tokens.append(held.token)
         shutil.rmtree(config.data_dir)
     assert 2**56 < tokens[0] < tokens[1] < tokens[2] < 2**63
+
+
+@pytest.mark.slow
+def test_rule_42_tokens_grow_for_attachers_too(tmp_path):
+    tokens = []
+    for name in "abc":
+        with sync.attach(tmp_path / name) as zk, zk.lock("/job") as held:
+            tokens.append(held.token)
+    assert 2**56 < tokens[0] < tokens[1] < tokens[2]

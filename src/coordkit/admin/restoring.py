@@ -32,6 +32,7 @@ from coordkit.zab.interfaces import BeginSnapshot, Epochs, FinishSnapshot, Snaps
 from coordkit.zab.membership import EnsembleMembership, Server, format_servers
 
 CLOCK_SKEW_SECONDS = 300
+EPOCH_MARGIN = 100  # for the elections after the source, where the clock says nothing of them
 _MEMBER_FILE = re.compile(r"(identity|(log|snapshot)\.[0-9]{10})(\.tmp)?")
 _PathLike = str | os.PathLike[str]
 _Progress = Callable[[int], object]
@@ -71,7 +72,10 @@ def fresh_epoch(stored: Stored, above_token: int, now: float) -> int:
             f"this machine's clock is {behind:.0f} s behind the last stored write; "
             "set it right, since new fencing tokens depend on it, or give the highest one (--above-token)"
         )
-    epoch = max(math.ceil(now) - CLOCK_ORIGIN, stored.epoch + 1, epoch_of(above_token) + 1)
+    by_clock = math.ceil(now) - CLOCK_ORIGIN
+    # A margin must not itself put the epoch ahead of the clock, or the next founding would start below it.
+    margin = EPOCH_MARGIN if stored.epoch > by_clock + EPOCH_MARGIN else 1
+    epoch = max(by_clock, stored.epoch + margin, epoch_of(above_token) + 1)
     if epoch > MAX_EPOCH:
         raise ConfigurationError(f"epoch {epoch} is over the limit; is the clock or the given token wrong?")
     return epoch
