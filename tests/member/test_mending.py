@@ -265,6 +265,7 @@ def test_a_member_that_has_set_its_files_aside_founds_nothing():
     scenario.cluster.start()
     scenario.run(60)
     assert not history(scenario, 1).last_zxid and not scenario.cluster.serving()
+    assert "`recover FOLDER`" in scenario.cluster.member(1).status().problem
 
 
 @pytest.mark.parametrize("voters", [1, 2])

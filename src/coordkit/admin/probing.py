@@ -106,7 +106,7 @@ async def _read(host: Host, dialer: TcpDialer, timeout: float) -> Reading:
         return Reading(host=str(host), role="unreachable", problem=reason)
     fields = dict(_FIELD.findall(answer))
     if "not currently serving" in answer:
-        problem = fields.get("Problem") or "it has no quorum, or is catching up"
+        problem = fields.get("Problem") or "it has no quorum, or is catching up; its log says why"
         return Reading(host=str(host), role="looking", problem=problem)
     if "Mode" not in fields:
         problem = "its answer is not ZooKeeper's; is it a client port, and does it need TLS?"

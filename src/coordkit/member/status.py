@@ -184,8 +184,8 @@ def _obstacle(member: "MemberCore") -> str:
         if member.screen:
             summary = (
                 "it has found no ensemble, and founds none while it has a set-aside folder (if no member "
-                "has data left, run `coordkit restore` or `coordkit recover FOLDER` on one; to begin with "
-                "an empty tree, move those folders away, and restart)"
+                "has data left, stop one, and run `coordkit set-aside` and then `restore` or `recover "
+                "FOLDER` there; to begin with an empty tree, move those folders away, and restart)"
             )
     elif first and history.last_zxid and peer.discovery and not peer.discovery.may_lead_restored:
         summary = "it was restored, and serves once no other ensemble is in sight"
