@@ -1,6 +1,8 @@
 """Members of 0.2.0 and of this release in one ensemble, on real processes."""
 
 import shutil
+from contextlib import ExitStack
+from itertools import permutations
 
 import pytest
 
@@ -49,6 +51,22 @@ def test_a_mixed_ensemble_is_founded_and_replaces_a_disk(release, tmp_path):
             release.start(ensemble, 1)
             ensemble.terminate(ensemble.leader())
         assert written_on(ensemble.host(1)) == load.acknowledged()
+
+
+def test_a_sync_is_fresh_on_each_member_whichever_release_leads(release, tmp_path):
+    with (
+        ProcessEnsemble(tmp_path, 3, config=WAY_BACK_OPEN, autostart=False) as ensemble,
+        ExitStack() as stack,
+    ):
+        release.start(ensemble, 1, wait=False)
+        ensemble.start(2, 3)
+        clients = [stack.enter_context(client(ensemble.host(member))) for member in ensemble.ids]
+        for leader in 1, 3:
+            cli("hand-over", leader, hosts=ensemble.hosts)
+            for writer, reader in permutations(clients, 2):
+                path = writer.create("/node-", sequence=True)
+                assert reader.exists(path, linearizable=True)
+        assert not any("closed the peer link" in ensemble.log(member) for member in ensemble.ids)
 
 
 def test_what_the_release_restored_and_never_started_serves(release, tmp_path):

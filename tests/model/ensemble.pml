@@ -1,6 +1,7 @@
 /* An ensemble under rules.pml, while disks are lost, copied and moved. spin.py sets the bounds.
 
-   The claim, in `check_elections`: whoever could be elected has every committed entry.
+   The claim, in `check_elections`: whoever could be elected has every committed entry. And in `check_syncs`: a
+   leader that has been replaced, and lacks a committed entry, gets no quorum to confirm it.
 
    Only the latest leader acts. What an earlier one does after an election involves other processes than that
    election did, so it could as well have come before it. Crashes and partitions need no steps: any process may
@@ -21,6 +22,7 @@ byte last[PROCESSES], current_epoch[PROCESSES];
 byte running = EVERYONE & ~(1 << EXTRA), answering = EVERYONE;
 
 byte leader = NOBODY, epoch, elections, faults;
+byte deposed = NOBODY, deposed_epoch; /* an earlier leader, which may not know of the later one */
 bool established, forgotten;
 byte backers, backers_with_history; /* until it is established: who may count, as they were when they joined */
 
@@ -68,6 +70,29 @@ inline check_elections() {
     skip
 }
 
+/* confirmations.py. It would answer with its whole log. Any process that has no later epoch may follow it. */
+inline check_syncs() {
+    if
+    :: deposed != NOBODY && !HAS(log[last[deposed]], committed) ->
+        set_ = 0;
+        for (p_ : 0 .. N) {
+            set_ = set_ | (HAS(running, p_) && current_epoch[p_] && current_epoch[p_] <= deposed_epoch
+                           && COUNTS(membership[last[deposed]], p_, answering)) << member[p_]
+        }
+        if
+        :: IS_QUORUM(membership[last[deposed]], set_) || !CONFIRMS ->
+            printf("process %d answers a sync without entry %d\n", deposed, committed); assert(false)
+        :: else
+        fi
+    :: else
+    fi
+}
+
+inline steps_down(p) {
+    deposed_epoch = (deposed == p -> 0 : deposed_epoch);
+    deposed = (deposed == p -> NOBODY : deposed)
+}
+
 inline append() {
     entries++;
     log[entries] = log[last[leader]] | 1 << entries;
@@ -95,6 +120,11 @@ inline elect(c) {
     if
     :: decides_ ->
         printf("process %d is elected\n", c);
+        if
+        :: established && committed -> deposed = leader; deposed_epoch = epoch
+        :: else
+        fi;
+        steps_down(c);
         elections++; epoch++;
         leader = c; established = false; backers = set_; backers_with_history = history_ & set_;
         current_epoch[c] = epoch
@@ -118,6 +148,7 @@ inline establish() {
 
 inline sync(p) {
     printf("process %d logs all that the leader has\n", p);
+    steps_down(p);
     last[p] = last[leader]; current_epoch[p] = epoch
 }
 
@@ -155,6 +186,7 @@ inline reseat(p) {
 
 inline strike(p) {
     faults++;
+    steps_down(p);
     backers = backers & ~(1 << p);
     backers_with_history = backers_with_history & backers;
     if
@@ -194,7 +226,7 @@ inline reuse_id(p) {
     directory[EXTRA] = PLACED_ID(faults + 1, 1)
 }
 
-#define STEP(guard, action) :: d_step { !forgotten && guard -> action; check_elections() }
+#define STEP(guard, action) :: d_step { !forgotten && guard -> action; check_syncs(); check_elections() }
 #define MAY_FAIL(p) (faults < FAULTS && HAS(VICTIMS, p))
 #define MAY_DOUBLE(p) (MAY_FAIL(p) && COPIES && !HAS(running, EXTRA) && !HAS(vouched_for, p))
 #define MAY_CHANGE(to) (HAS_ROOM && IS_SETTLED && to && to != IN_FORCE.servers)

@@ -31,6 +31,7 @@ def bounds(count, **changes):
         "FAULTS": 2,
         "COPIES": 1,  # faults include copies, moves and reused ids, beside lost disks
         "VICTIMS": everyone,
+        "CONFIRMS": 1,  # a leader asks a quorum before it answers a sync
     }
     assert changes.keys() <= defaults.keys()
     return defaults | changes
@@ -42,6 +43,9 @@ SEARCHES = {
     "three": bounds(3, ELECTIONS=2, ENTRIES=5),
     "growing to five": bounds(5, FIRST_VOTERS=members(0, 1, 2), OTHER_VOTERS=members(*range(5)), COPIES=0),
     "moving among five": bounds(5, FIRST_VOTERS=members(0, 1, 2), OTHER_VOTERS=members(2, 3, 4), FAULTS=1),
+    "two leaders among five": bounds(
+        5, FIRST_VOTERS=members(0, 1, 2), OTHER_VOTERS=members(2, 3, 4), ELECTIONS=2, ENTRIES=5, FAULTS=0
+    ),
     "five": bounds(5, VICTIMS=members(0, 1, 2)),  # the leader and two others, since followers are alike
 }
 

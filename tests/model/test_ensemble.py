@@ -1,4 +1,4 @@
-"""Within these bounds, nobody who lacks a committed entry can be elected."""
+"""Within these bounds, nobody who lacks a committed entry can be elected, or answer a sync."""
 
 import pytest
 
@@ -11,3 +11,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.model, pytest.mark.timeout(300)]
 def test_no_committed_entry_is_lost(tmp_path, name):
     report = search(tmp_path, "ensemble.pml", SEARCHES[name])
     assert is_exhaustive_and_clean(report), report
+
+
+def test_without_its_confirmation_a_deposed_leader_answers_a_sync(tmp_path):
+    report = search(tmp_path, "ensemble.pml", SEARCHES["three"] | {"CONFIRMS": 0}, flags=("-O0",))
+    assert "answers a sync without entry" in report, report

@@ -18,6 +18,7 @@ from coordkit.member.flow_control import TURN_LOAD_BYTES, FlowControl
 from coordkit.member.logins import Logins
 from coordkit.member.reconfig import check_reconfig
 from coordkit.member.submitter import MAX_PENDING_BYTES, Submitter
+from coordkit.member.syncs import Syncs
 from coordkit.store import commands
 from coordkit.store.access import SUPER
 from coordkit.store.machine import LOGGED_OPCODES
@@ -47,6 +48,7 @@ class Clients:
         self.settings = member.settings
         self.machine = member.machine
         self.submitter = Submitter(int.from_bytes(member.random_bytes(7)) + 1)
+        self.syncs = Syncs()
         self.logins = Logins(member)
         self.now = 0.0
         self.accepting = False  # whether requests are being parsed

@@ -1,12 +1,13 @@
 """One client's requests, from bytes in to bytes out.
 
-Replies keep request order (rule 26). Writes go to the log at once, and so does `sync` (rule 10). A read
-is answered at once unless one of this connection's writes is still on its way; then it waits in the
-queue, and runs right after that write is applied and before the next.
+Replies keep request order (rule 26). Writes go to the log at once. A read is answered at once unless one of
+this connection's writes or syncs is still on its way; then it waits in the queue, and runs right after that
+is answered and before the next write is applied. syncs.py has the syncs that have no write around them.
 
 `FlowControl` decides how much is taken on at a time.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from math import inf
 from struct import Struct
@@ -51,10 +52,17 @@ _PATH_LENGTH = Struct(">12xi")
 WatchKey: TypeAlias = tuple[int, bytes]  # kind, path
 
 
+def _is_just_a_path(frame: bytes) -> bool:
+    return len(frame) >= _PATH_LENGTH.size and _PATH_LENGTH.unpack_from(frame) == (
+        len(frame) - _PATH_LENGTH.size,
+    )
+
+
 class Connection(FlowControl):
     __slots__ = (
         "_attached_at",
         "_credentials",
+        "_syncs",
         "admitted",
         "backup",
         "heard_at",
@@ -82,6 +90,8 @@ class Connection(FlowControl):
         self.timeout_ms = 0  # of its session
         self.silence_ms = 0  # its client was promised a sign of life within this, unless it is 0
         self._attached_at = 0  # when it took the session; an older connection's writes are void (rule 23)
+        # Those in the queue that are not in the log, each with its question's number. No write is among them.
+        self._syncs: deque[tuple[int, bytes]] = deque()
         self.read_only = False
         self.watches: dict[WatchKey, None] = {}
         self.watch_bytes = 0  # of their paths
@@ -195,10 +205,16 @@ class Connection(FlowControl):
                 and may_write
                 and (opcode != 16 or clients.may_log_reconfig(Reader(data, offset + 12, end)))  # Op.RECONFIG
             ):
-                writes.append(data[offset:end])
+                frame = data[offset:end]
+                if opcode == 9 and (self._syncs or not queue) and _is_just_a_path(frame):  # Op.SYNC
+                    self._syncs.append((clients.syncs.add(self), frame))
+                else:
+                    if self._syncs:
+                        self.log_syncs()
+                    writes.append(frame)
                 cost = length + REQUEST_OVERHEAD_BYTES
                 if len(acls) > 1 or watches or opcode in COSTLY_WITHOUT_ACLS:  # /zookeeper/config has an ACL
-                    cost += extra_cost(machine.state.tree, self.identities, opcode, writes[-1], 12, watches)
+                    cost += extra_cost(machine.state.tree, self.identities, opcode, frame, 12, watches)
                 queue.append(cost)
                 self._reserved += cost
                 room -= cost
@@ -240,6 +256,16 @@ class Connection(FlowControl):
             command = commands.writes(self.session_id, self._attached_at, self._credentials, writes)
             self._clients.submitter.add(command, len(writes), self)
             writes.clear()
+
+    def log_syncs(self) -> None:
+        frames = [frame for _, frame in self._syncs]
+        self._syncs.clear()
+        self._submit(frames)
+
+    def answer_syncs(self, question: int, zxid: int) -> None:
+        while self._syncs and self._syncs[0][0] <= question:
+            frame = self._syncs.popleft()[1]
+            self.answer(REQUEST_HEADER.unpack_from(frame)[1], zxid, Code.OK, frame[REQUEST_HEADER.size :])
 
     def _read(self, xid: int, opcode: int, reader: Reader) -> int:
         clients = self._clients
@@ -286,7 +312,7 @@ class Connection(FlowControl):
         self.notify(REPLY_HEADER.pack(16 + len(body), xid, zxid, code) + body)
 
     def answer(self, xid: int, zxid: int, code: int, body: bytes) -> None:
-        """The oldest write has been applied."""
+        """The oldest write has been applied, or the oldest sync is through."""
         if self.closed:
             return
         queue, output = self._queue, self.output
@@ -389,6 +415,7 @@ class Connection(FlowControl):
         if not self.closed:
             self.release()
             self._queue.clear()
+            self._syncs.clear()
             self.backup, self.stalled = None, False
             self._clients.closed(self, reason, warn)
 

@@ -140,23 +140,33 @@ class MemberCore:
         self.peer.disk_done(count)
 
     def step(self) -> None:
-        peer, clients = self.peer, self.clients
+        peer, clients, syncs = self.peer, self.clients, self.clients.syncs
         if self.now >= self._timer_at:
             self._on_timer()
         elif not (
-            peer.dirty or self.now >= peer.timer_at or clients.submitter.has_unsent or clients.has_work
+            peer.dirty
+            or self.now >= peer.timer_at
+            or clients.submitter.has_unsent
+            or syncs.waiting
+            or clients.has_work
         ):
             return  # a turn of nothing but reads
         while True:
             clients.step()
             role = peer.role
+            if syncs.waiting and role.serving:
+                syncs.ask(role)
             if role.serving and clients.submitter.has_unsent:
                 clients.submitter.send(role)
             if self._expiry and isinstance(role, Leader) and self.machine.state.config_node.wanted:
                 self._pursue_reconfig(role, self._expiry)
             committed = self.history.committed
             peer.step()
-            changed = peer.role is not role or clients.submitter.has_unsent
+            if syncs.told:
+                syncs.answer(self.history.committed)
+            changed = (
+                peer.role is not role or clients.submitter.has_unsent or (syncs.waiting and not syncs.asked)
+            )
             reconfigures = self.history.committed != committed and self.machine.state.config_node.wanted
             if not (peer.role.serving and (changed or reconfigures)):
                 break
@@ -321,11 +331,15 @@ class MemberCore:
         if role.serving and isinstance(role, Leader):
             self._expiry = Expiry(self.machine, self.now, self.settings.reap_interval)
             self._audit = Audit(role, self.machine.state, self.settings.rules_version, self.fresh_until)
+        self.clients.syncs.start_again()
         if role.serving:
             self.clients.serve()
         else:
             self.clients.hold()
         self._timer_at = self.now
+
+    def told_latest(self, zxid: int) -> None:
+        self.clients.syncs.hear(zxid)
 
     def digest(self) -> int:
         return self.machine.state.digest

@@ -56,6 +56,7 @@ class Follower(Role):
         status = peer.mesh.dialled[link].status
         assert status, "it follows only a member that has said that it leads"
         self._leader_directory_id = status.directory_id
+        self._leader_version = status.version
         self._witnesses = Witnesses(peer, status.incarnation)
 
     @property
@@ -76,6 +77,12 @@ class Follower(Role):
 
     def submit(self, writes: int, payload: bytes) -> None:
         self._send(m.Forward(writes, payload))
+
+    def ask_latest(self) -> None:
+        if self._leader_version >= m.CONFIRMING_VERSION:
+            self._send(m.AskLatest())
+        else:
+            self.peer.application.told_latest(m.USE_THE_LOG)
 
     def link_closed(self, link: int, reason: str) -> None:
         if link == self.link:
@@ -219,6 +226,12 @@ class Follower(Role):
             self._witnesses.hear(member, directory_id, news)
             self._commit(self._witnesses.on_a_quorum(self._logged))
 
+    def _on_latest(self, message: m.Latest) -> None:
+        self.peer.application.told_latest(message.zxid)
+
+    def _on_confirm(self, message: m.Confirm) -> None:
+        self._send(m.Confirmed(message.round))
+
     def _on_ping(self, message: m.Ping) -> None:
         self._pong_overdue_at = self._overdue_at()
         self._send(m.Pong(self.peer.application.note_for_leader()))
@@ -280,6 +293,8 @@ class Follower(Role):
         m.UpToDate: ((FollowerPhase.SYNCED,), _on_up_to_date),
         m.AckAlsoTo: ((FollowerPhase.SYNCED,), _on_ack_also_to),
         m.Logged: ((FollowerPhase.SYNCED,), _on_leader_logged),
+        m.Latest: ((FollowerPhase.SYNCED,), _on_latest),
+        m.Confirm: ((FollowerPhase.SYNCED,), _on_confirm),
         m.Ping: (tuple(FollowerPhase), _on_ping),
         m.HandOver: (tuple(FollowerPhase), _on_hand_over),
         m.AbsentVoters: ((FollowerPhase.SYNCED,), _on_absent_voters),

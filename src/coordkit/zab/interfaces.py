@@ -49,6 +49,9 @@ class Application(Protocol):
 
     def serving_changed(self) -> None: ...
 
+    def told_latest(self, zxid: int) -> None:
+        """The answer to the role's `ask_latest`, as in a Latest."""
+
     def digest(self) -> int:
         """Equal for members that have applied the same entries rightly."""
 

@@ -16,6 +16,7 @@ from coordkit.errors import ProtocolError
 from coordkit.zab import messages as m
 from coordkit.zab.autopilot import Autopilot
 from coordkit.zab.broadcast import Broadcast
+from coordkit.zab.confirmations import Confirmations
 from coordkit.zab.election import rank
 from coordkit.zab.founding import clock_zxid
 from coordkit.zab.hand_over import Succession
@@ -63,6 +64,7 @@ class Leader(Role):
         self._opening_zxid = 0  # the epoch's first entry; it serves once that is committed
         self._asked_by: Learner | None = None  # the last to forward a write, which is sent news first
         self._broadcast = Broadcast(self)
+        self._confirmations = Confirmations(self)
         self._succession = Succession(self)
         self._moves = Moves(peer)
         self._autopilot = Autopilot(peer, peer.discovery) if peer.discovery else None
@@ -92,6 +94,10 @@ class Leader(Role):
                 self.peer.application.check_submission(*message)
                 self._broadcast.submissions.append((link, *message))
                 self._asked_by = learner
+            case m.AskLatest() if learner.sync_phase is SyncPhase.UP_TO_DATE:
+                self._confirmations.ask(learner)
+            case m.Confirmed() if message.round <= learner.asked_round:
+                learner.confirmed_round = message.round
             case m.Pong(note):
                 learner.ponged_at = self.peer.now
                 self.peer.application.note_from_follower(link, note)
@@ -150,6 +156,7 @@ class Leader(Role):
     def link_closed(self, link: int, reason: str) -> None:
         if learner := self.learners.pop(link, None):
             self._broadcast.drop_submissions(link)
+            self._confirmations.questions.pop(learner, None)
             self._unsettled = True
             if all(other.id != learner.id for other in self.learners.values()):  # or else it has restarted
                 self._moves.forget(learner.id)
@@ -390,6 +397,9 @@ class Leader(Role):
     def submit(self, writes: int, payload: bytes) -> None:
         self._broadcast.submissions.append((None, writes, payload))
 
+    def ask_latest(self) -> None:
+        self._confirmations.ask(None)
+
     def reconfigure(self, servers: dict[int, Server]) -> None:
         """Start a change of membership, unless one is under way, or could not commit for want of members.
 
@@ -435,6 +445,8 @@ class Leader(Role):
                 peer.wake_at(peer.now)
             else:
                 learner.stream(broadcast.logged if learner.link in self._partners else 0)
+        if self._confirmations.questions and peer.role is self:
+            self._confirmations.pursue()
         if self._succession.successor:
             self._succession.finish_if_caught_up()
 

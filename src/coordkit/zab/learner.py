@@ -38,6 +38,8 @@ class Learner:
         self.directory_id = peer.mesh.visitors[link].directory_id  # a voter counts only with the seated one
         self._incarnation = peer.mesh.visitors[link].incarnation
         self.answers = False  # this very process has answered the leader's call, as no copy of it can
+        self.version = 0  # the newest of the peer protocol that it speaks, once it answers
+        self.asked_round = self.confirmed_round = 0  # the last Confirm and Confirmed
         self.join = join  # its epochs and last zxid when it joined
         self.sync_phase = SyncPhase.JOINED
         self.heard_at = peer.now  # its last byte
@@ -61,7 +63,7 @@ class Learner:
     def check_answer(self) -> None:
         contact = self._peer.mesh.contacts.get(self.id)
         if contact and contact.status and contact.status.incarnation == self._incarnation:
-            self.answers = True
+            self.answers, self.version = True, contact.status.version
 
     def counts(self, membership: EnsembleMembership) -> bool:
         """Whether its word is its voter's, if it is one (rules 33 and 41)."""

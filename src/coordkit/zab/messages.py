@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 
 from coordkit.errors import ProtocolError
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
+CONFIRMING_VERSION = 3  # adds AskLatest, Latest, Confirm and Confirmed
 OLDEST_PROTOCOL_VERSION = 2
 MAX_HELLO_BYTES = 1024
 MAX_MESSAGE_BYTES = 80 << 20
@@ -205,6 +206,29 @@ class Logged(NamedTuple):
     zxid: int
 
 
+class AskLatest(NamedTuple):
+    """For the syncs that have come to a follower. It asks again only after the answer."""
+
+
+class Latest(NamedTuple):
+    """Nothing after `zxid` was committed when AskLatest came. Or it is USE_THE_LOG."""
+
+    zxid: int
+
+
+USE_THE_LOG = 0
+
+
+class Confirm(NamedTuple):
+    round: int
+
+
+class Confirmed(NamedTuple):
+    """The sender still follows."""
+
+    round: int
+
+
 # The position in this union is the type's number on the wire: only append.
 Message: TypeAlias = (
     Hello
@@ -235,6 +259,10 @@ Message: TypeAlias = (
     | Card
     | AckAlsoTo
     | Logged
+    | AskLatest
+    | Latest
+    | Confirm
+    | Confirmed
 )
 
 

@@ -60,6 +60,9 @@ class Role:
     def submit(self, writes: int, payload: bytes) -> None:
         raise AssertionError("only a serving member takes writes")
 
+    def ask_latest(self) -> None:
+        raise AssertionError("only a serving member takes syncs")
+
     def on_heartbeat(self) -> None:
         pass
 

@@ -33,7 +33,7 @@ def describe(message: m.Message) -> str | None:
             detail = f"{zxid_text(message.once_logged)} once logged"
         case m.Entry() if message.is_membership:
             detail = f"{zxid_text(message.zxid)}, membership"
-        case m.Entry() | m.Commit() | m.Ack() | m.Trunc() | m.Snap() | m.UpToDate() | m.Logged():
+        case m.Entry() | m.Commit() | m.Ack() | m.Trunc() | m.Snap() | m.UpToDate() | m.Logged() | m.Latest():
             detail = zxid_text(message.zxid)
         case m.AckAlsoTo():
             detail = f"M{message.member}, {zxid_text(message.zxid)}"

@@ -60,6 +60,7 @@ class Nemesis:
             Fault.ONE_WAY_PARTITION: partial(self._partition, one_way=True),
             Fault.ISOLATION: self._isolate,
             Fault.STRANDED_LEADER: self._strand_leader,
+            Fault.DEPOSED_LEADER: self._depose_leader,
             Fault.CUT_OFF_CLIENT: self._cut_off_client,
             Fault.STALL: self._stall,
             Fault.RESET: self._reset,
@@ -150,9 +151,9 @@ class Nemesis:
             if self._strikes[fault](self._cluster.processes[member]) is not False:
                 self._checker.reached[fault.value] += 1
 
-    def _cure_later(self, cure: Callable[[], object]) -> None:
+    def _cure_later(self, cure: Callable[[], object], at_least: float = 0) -> None:
         self._cures[cure] = None
-        self._scheduler.call_later(self._duration(), self._cure, cure)
+        self._scheduler.call_later(at_least * self._plan.tick_seconds + self._duration(), self._cure, cure)
 
     def _cure(self, cure: Callable[[], object]) -> None:
         if cure in self._cures:
@@ -309,14 +310,16 @@ class Nemesis:
 
     # The network
 
-    def _block(self, one: list[Node], other: list[Node], *, one_way: bool = False) -> None:
+    def _block(
+        self, one: list[Node], other: list[Node], *, one_way: bool = False, at_least: float = 0
+    ) -> None:
         self._cluster.partition(one, other, one_way=one_way)
 
         def cure() -> None:
             self._cluster.record(None, f"{one} can reach {other} again")
             self._cluster.network.unblock({*product(one, other), *product(other, one)})
 
-        self._cure_later(cure)
+        self._cure_later(cure, at_least)
 
     def _partition(self, process: Process, *, one_way: bool) -> None:
         others: list[Node] = [member for member in self._cluster.processes if member != process.id]
@@ -357,6 +360,29 @@ class Nemesis:
             informed = [m for m in self._plan.members if m != leader and m not in deaf]
             if informed and Fault.WIPE in self._plan.faults:
                 self._wipe(self._cluster.processes[self._rng.choice(informed)])
+
+    def _depose_leader(self, process: Process) -> bool:
+        """Most of the others find their links to it reset. It hears nothing, and keeps its clients."""
+        leader, members = self._cluster.leader(), self._plan.members
+        if leader is None or leader not in members:
+            return False
+        others = [member for member in members if member != leader]
+        loyal: list[Node] = [leader, *self._rng.sample(others, self._rng.randint(0, len(others) // 3))]
+        rebels: list[Node] = [member for member in others if member not in loyal]
+        self._block(rebels, loyal, one_way=True, at_least=self._plan.sync_limit)
+        for end in [
+            end for end in self._cluster.network.ends if end.node in loyal and end.other.node in rebels
+        ]:
+            end.reset()
+        patience = self._plan.sync_limit * self._plan.tick_seconds
+        for share in 0.1, 0.3, 0.45, 0.6, 0.75:
+            self._scheduler.call_later(share * patience, self._write_and_look, loyal)
+        return True
+
+    def _write_and_look(self, loyal: list[Node]) -> None:
+        for user in self._workload.active if self._raging else ():
+            if user.has_registers and (end := user.client.end):
+                user.read(synced=True) if end.other.node in loyal else user.write()
 
     def _cut_off_client(self, process: Process) -> None:
         self._block([self._rng.choice(self._workload.active).client.name], [*self._plan.members])

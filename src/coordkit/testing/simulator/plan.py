@@ -44,6 +44,7 @@ class Fault(enum.Enum):
     ONE_WAY_PARTITION = "one-way partition"
     ISOLATION = "isolated member"
     STRANDED_LEADER = "leader stranded with writes"
+    DEPOSED_LEADER = "leader deposed unawares"
     CUT_OFF_CLIENT = "isolated client"
     STALL = "stalled link"
     RESET = "reset link"
