@@ -43,7 +43,7 @@ class Nemesis:
             Fault.CRASH: self._crash,
             Fault.CRASH_AT_DISK_STEP: self._crash_at_disk_step,
             Fault.BLACKOUT: self._blackout,
-            Fault.STOP: lambda process: cluster.stop(process.id),
+            Fault.STOP: self._stop,
             Fault.PAUSE: self._pause,
             Fault.FULL_DISK: self._fill_disk,
             Fault.FAILING_DISK: self._fail_disk,
@@ -71,7 +71,7 @@ class Nemesis:
         self._before_start: dict[int, Callable[[Process], object]] = {}  # what a process is in for
         self.replicas = Replicas(cluster, checker, plan.voters) if plan.discover else None
         self.losses = Losses(cluster, plan, checker, self.replicas.unlisted if self.replicas else set())
-        self._twins = Twins(cluster, checker, self.losses, self.replicas)
+        self._twins = Twins(cluster, plan, checker, self.losses, self.replicas)
         if self.replicas:
             self._orchestrate(self.replicas)
         checker.on_new_phase = self._consider_ambush
@@ -163,7 +163,7 @@ class Nemesis:
     # Processes
 
     def _restart_later(self, process: Process) -> None:
-        if process is self._twins.original:  # a call that is refused would say that it has moved
+        if process is self._twins.original and self._twins.refusals_mislead:
             self._cluster.network.powered_off.add(process.id)
         self._scheduler.call_later(self._duration() if self._raging else 0, self._start, process)
 
@@ -189,6 +189,10 @@ class Nemesis:
     def _crash(self, process: Process) -> None:
         self._cluster.crash(process.id, power_cut=self._rng.random() < 0.6)
 
+    def _stop(self, process: Process) -> None:
+        self._twins.refusals_mislead |= process is self._twins.original
+        self._cluster.stop(process.id)
+
     def _blackout(self, process: Process) -> None:
         for member in self._plan.members:
             self._cluster.crash(member, power_cut=True)
@@ -201,7 +205,7 @@ class Nemesis:
         changes = self._plan.other_settings(self._rng)
         self._cluster.record(process.id, f"will restart with {changes}")
         process.settings = attrs.evolve(process.settings, **changes)
-        self._cluster.stop(process.id)
+        self._stop(process)
 
     # Disks
 

@@ -140,7 +140,7 @@ class Plan:
             fragmentation=rng.choice((0, 0.1, 0.4)),
             drift=rng.choice((0, TAME_DRIFT, TAME_DRIFT, WILD_DRIFT)),
             value_bytes=rng.choices((0, 700, 150_000), (60, 39, 1))[0],
-            storm=rng.uniform(5, 12),
+            storm=rng.uniform(4, 10),
             fault_gap=rng.choice((0.7, 1.5, 2.5)),
             request_gap=rng.choice((0.5, 1, 2)),
             ambush_chance=rng.choice((0.02, 0.05, 0.15)),

@@ -9,6 +9,7 @@ from coordkit.sim.process import Process
 from coordkit.testing.simulator.checker import InvariantChecker
 from coordkit.testing.simulator.losses import Losses
 from coordkit.testing.simulator.old_copies import copy_of, write_copy
+from coordkit.testing.simulator.plan import Fault, Plan
 from coordkit.testing.simulator.replicas import Replicas
 
 TWIN = 100  # added to a process's number
@@ -23,9 +24,16 @@ class Twins:
     """
 
     def __init__(
-        self, cluster: SimCluster, checker: InvariantChecker, losses: Losses, replicas: Replicas | None
+        self,
+        cluster: SimCluster,
+        plan: Plan,
+        checker: InvariantChecker,
+        losses: Losses,
+        replicas: Replicas | None,
     ) -> None:
         self._cluster, self._checker, self._losses, self._replicas = cluster, checker, losses, replicas
+        # Refused calls pass for a move after an orderly stop, or among two voters. Then it refuses none.
+        self.refusals_mislead = plan.voters <= 2 or Fault.RECONFIG in plan.faults
         self._twin: Process | None = None
         self._cloned_id: int | None = None
         self.original: Process | None = None  # while it has a clone at another address
@@ -63,6 +71,8 @@ class Twins:
             return False
         member, own_id = original.member, original.settings.id
         if not (member and member.peer.role.serving and member.history.membership_settled):
+            return False
+        if member.clients.retiring:
             return False
         logged = member.history.membership.servers.get(own_id, member.peer.own_server)
         others = [other.member for other in self._cluster.processes.values() if other is not original]
