@@ -1,4 +1,4 @@
-"""docs/guarantees.md must stay true to the tests that it cites."""
+"""docs/guarantees.md and docs/evidence.md must stay true to the tests that they cite."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.testing.test_planted_bugs import BUGS
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "guarantees.md").read_text(encoding="utf-8")
+PAGE = "".join((ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in ("guarantees", "evidence"))
 
 
 def test_every_rule_has_a_scenario():
