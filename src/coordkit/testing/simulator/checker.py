@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from coordkit.member.core import MemberCore
 from coordkit.member.settings import Settings
+from coordkit.member.syncs import Syncs
 from coordkit.sim.cluster import Happening, SimCluster
 from coordkit.sim.process import Process
 from coordkit.store.node import owner_of
@@ -20,7 +21,7 @@ from coordkit.zab.follower import Follower
 from coordkit.zab.interfaces import DiskWrite, Recovered
 from coordkit.zab.leader import Leader, LeaderPhase
 from coordkit.zab.membership import VACANT, EnsembleMembership
-from coordkit.zab.messages import Entry
+from coordkit.zab.messages import USE_THE_LOG, Entry
 from coordkit.zab.role import Role
 
 LOCK = "/lock"
@@ -75,6 +76,26 @@ class _Picture(NamedTuple):
         )
 
 
+class _WatchedSyncs(Syncs):
+    """A stale answer counts even if no client's read happens to show it."""
+
+    def __init__(self, checker: "InvariantChecker") -> None:
+        super().__init__()
+        self._checker = checker
+        self._committed_when_asked = 0
+
+    def ask(self, role: Role) -> None:
+        if not self.asked:
+            self._committed_when_asked = self._checker.committed
+        super().ask(role)
+
+    def hear(self, zxid: int) -> None:
+        if USE_THE_LOG != zxid < (due := self._committed_when_asked) and not self._checker.dismissed:
+            raise Violation("linearizability", f"a sync waits for {zxid:#x}, after {due:#x} was committed")
+        self._checker.reached["sync without the log"] += 1
+        super().hear(zxid)
+
+
 class _WatchedMember(MemberCore):
     """The production member, telling the checker what it applies."""
 
@@ -87,6 +108,7 @@ class _WatchedMember(MemberCore):
         self.stored_id = recovered.directory_id
         self.directory: RealDirectory  # from its first turn on
         super().__init__(settings, recovered, *arguments)
+        self.clients.syncs = _WatchedSyncs(checker)
 
     def step(self) -> None:
         """Only the first comes here. Until then, no process is known to run this member."""
@@ -137,7 +159,7 @@ class InvariantChecker:
         self._log: dict[int, tuple[int, bytes]] = {}  # by the zxid before
         self._pictures: dict[int, _Picture] = {}
         self.leaders: dict[int, Leader] = {}
-        self._dismissed = False
+        self.dismissed = False
         self._phases: dict[int, tuple[Any, ...]] = {}
         cluster.make_member = partial(_WatchedMember, self)
         cluster.on_turn = self._after_turn
@@ -145,7 +167,7 @@ class InvariantChecker:
 
     def dismiss(self) -> None:
         """For when the members are about to leave the one history that it knows."""
-        self._dismissed = True
+        self.dismissed = True
         self._cluster.make_member = MemberCore
         self._cluster.on_turn = lambda process: None
         self._cluster.on_event = lambda happening: None
@@ -190,7 +212,7 @@ class InvariantChecker:
     def applying(
         self, member: MemberCore, zxid: int, payload: bytes, new: EnsembleMembership | None = None
     ) -> None:
-        if self._dismissed:
+        if self.dismissed:
             return
         previous = member.machine.caller.zxid
         if previous not in self._log and previous == self.committed:
@@ -220,7 +242,7 @@ class InvariantChecker:
         self.damaged.add(process.id)
 
     def check_state(self, member: _WatchedMember) -> None:
-        if self._dismissed:
+        if self.dismissed:
             return
         zxid, picture = member.machine.caller.zxid, _Picture.view(member.machine.state)
         if member.wrong_node and picture.nodes[flips.NODE] == member.wrong_node[0]:
