@@ -9,13 +9,14 @@ from click.testing import CliRunner
 from coordkit.cli import main
 from tests.support.generated_blocks import BLOCK, fresh_output
 
-PAGE = (Path(__file__).parents[2] / "docs" / "algorithms.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("algorithms.md", "paxos.md"))
 BLOCKS = list(BLOCK.finditer(PAGE))
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block["arguments"])
 def test_a_generated_block_is_fresh(block):
-    hint = "run: python -m tests.support.generated_blocks docs/algorithms.md"
+    hint = "run: python -m tests.support.generated_blocks docs/algorithms.md, or docs/paxos.md"
     assert block["output"] == fresh_output(block["arguments"]), hint
 
 

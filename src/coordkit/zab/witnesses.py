@@ -3,7 +3,26 @@
 With more than three voters, the leader's disk and one follower's are no majority. So the leader asks
 just enough other followers, the witnesses, to tell that follower when they have logged its write.
 The leader's Commit still follows, so a witness that is slow or gone costs only the time that it would save.
-docs/algorithms.md argues why this is safe.
+So does one that reaches the leader but not the follower: the leader cannot tell, and goes on asking it.
+
+An entry is safe once a majority of the voters in force for it have logged it while they follow its leader,
+whoever learns of that first, and with or without the leader's own disk. Only such majorities are counted:
+
+- A witness is asked only once it has the leader's epoch on disk. It speaks only after its fsync, and only
+  while it still follows that leader (rule 20). So it had the entry before it promised any later epoch, and
+  its word holds however late it arrives.
+- `Logged` names the epoch and the leader's process, and counts for no other. Logs under one leader are
+  prefixes of its own, so equal zxids mean equal entries.
+- A witness counts only with the data directory that holds its voter's seat, and so does the follower. If
+  that disk is lost, its successor counts as empty.
+- The follower listens only once it serves. By then the epoch's first entry is committed, so no change of
+  membership that an earlier leader left unfinished can come back.
+- It commits only entries that it has, and only while its log holds no unfinished change of voters or seats.
+  So the voters that it counts are those in force for each of these entries.
+
+A later leader that goes by the same voters hears one of that majority in discovery, and so has the entry.
+The leader may have proposed other voters since, unknown to the follower. That change comes after the entry
+in the log, so whoever goes by it has the entry too.
 """
 
 from collections.abc import Collection
