@@ -1,4 +1,4 @@
-"""A member and its disk. The numbers are those of the rules in docs/guarantees.md."""
+"""A member and its disk. The numbers are those of the rules in CONTRIBUTING.md."""
 
 import errno
 import random

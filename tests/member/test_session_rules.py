@@ -1,4 +1,4 @@
-"""Sessions, watches and the tree. The numbers are those of the rules in docs/guarantees.md."""
+"""Sessions, watches and the tree. The numbers are those of the rules in CONTRIBUTING.md."""
 
 import pytest
 

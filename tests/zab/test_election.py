@@ -1,4 +1,4 @@
-"""Who is elected, and when. The numbers are those of the rules in docs/guarantees.md."""
+"""Who is elected, and when. The numbers are those of the rules in CONTRIBUTING.md."""
 
 from itertools import permutations
 

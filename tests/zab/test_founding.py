@@ -1,4 +1,4 @@
-"""When empty members found an ensemble. The numbers are those of the rules in docs/guarantees.md."""
+"""When empty members found an ensemble. The numbers are those of the rules in CONTRIBUTING.md."""
 
 import attrs
 import pytest

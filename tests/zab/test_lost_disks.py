@@ -1,4 +1,4 @@
-"""An ensemble that may lack acknowledged writes stays down. The numbers are those of docs/guarantees.md."""
+"""An ensemble that may lack acknowledged writes stays down. The numbers are those of CONTRIBUTING.md."""
 
 import attrs
 import pytest

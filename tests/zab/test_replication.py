@@ -1,4 +1,4 @@
-"""Synchronisation and broadcast. The numbers are those of the rules in docs/guarantees.md."""
+"""Synchronisation and broadcast. The numbers are those of the rules in CONTRIBUTING.md."""
 
 from itertools import count
 

@@ -1,4 +1,4 @@
-"""A voter is an id and a data directory. The numbers are those of the rules in docs/guarantees.md."""
+"""A voter is an id and a data directory. The numbers are those of the rules in CONTRIBUTING.md."""
 
 import pytest
 

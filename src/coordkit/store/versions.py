@@ -1,7 +1,7 @@
 """The versions of the rules: what applying a logged request does.
 
 Every batch in the log names the version that it is applied under, so an old log replays as it first ran
-(rule 36 of docs/guarantees.md).
+(rule 36 of CONTRIBUTING.md).
 
     1   The first release.
     2   The leader's limits on the tree's size, the depth of paths and the number of sessions.

@@ -4,7 +4,7 @@ Discovery picks an epoch above any that a quorum has accepted, and checks that n
 has a better history. Synchronisation copies this member's history to a quorum, which commits it.
 Only then does the leader propose. Its first entry restates the membership.
 
-Here and in the other modules, "rule N" is one of the numbered rules in docs/guarantees.md.
+Here and in the other modules, "rule N" is one of the numbered rules in CONTRIBUTING.md.
 """
 
 import enum

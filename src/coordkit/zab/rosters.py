@@ -1,9 +1,13 @@
-"""Who founds an ensemble with `discover` (rule 38). docs/guarantees.md has the argument.
+"""Who founds an ensemble with `discover` (rule 38). docs/guarantees.md has the assumption.
 
 Until there is an ensemble, a member's *roster* is itself, all whom it has found and all who call it. It
 vouches for that roster once it has `voters` members, every listed address has answered, nobody has been
 heard to have an ensemble, and none of this has changed for the founding wait. A member with no log may
-lead only while everyone on its roster vouches for the same one.
+lead only while everyone on its roster vouches for the same one. A lookup after the wait must agree too.
+
+The first entry is written only once they all follow that leader and have its epoch on disk. So the founders
+are a closed group: for the whole wait, none was told of any other replica, or reached by one. Every replica
+calls every address that it has been told of since it started, so one true answer joins two groups.
 """
 
 from collections.abc import Collection, Mapping, Set
