@@ -149,3 +149,15 @@ def test_a_leader_that_is_stopped_stays_until_its_successor_can_do_without_it():
     scenario.until(lambda: is_down(scenario, 3))
     assert scenario.cluster.serving() == [1, 2]
     assert history(scenario, 2).current_epoch == 2
+
+
+def test_a_voter_that_restarts_on_its_way_to_being_the_only_one_keeps_its_seat():
+    scenario = running()
+    cluster, admin = scenario.cluster, scenario.client(3, admin=True)
+    scenario.settle()
+    admin.submit(reconfig(admin, 3))
+    scenario.until(lambda: history(scenario, 3).membership.is_joint)
+    for member in (1, 2, 3):
+        cluster.crash(member)
+    scenario.start(2, 3)
+    assert history(scenario, 3).membership.voters == {3}

@@ -28,9 +28,10 @@ def own_directory_id(
     stored_id: int, member: int, address: Address, membership: EnsembleMembership, *, discovers: bool
 ) -> int:
     """The id that a member goes by until it stops. Release 0.2.0 knows only `stored_id`."""
-    if membership.servers.keys() == {member} and not discovers:
+    servers = membership.old_servers | membership.servers
+    if servers.keys() == {member} and not discovers:
         return stored_id  # nobody calls it, so its address means nothing
-    logged = (membership.old_servers | membership.servers).get(member)
+    logged = servers.get(member)
     has_stayed = logged is not None and (logged.address == address or is_wildcard(address))
     if has_stayed and membership.directories.get(member) == stored_id:
         return stored_id
