@@ -63,7 +63,7 @@ class Receipt:
         self._session, requests = session, session.requests
         self.path = child_of(parent, receipt_name(uuid.uuid4()))
         self.parent, self._parts = parent, parts
-        self.is_spent = False  # by a transaction that deleted it
+        self.is_spent = False  # whether its deletion has been seen to
         # This fails if the ACL would keep the receipt from being deleted again.
         create = requests.create(self.path, ephemeral=True)
         self.creation = requests.multi(
@@ -76,6 +76,12 @@ class Receipt:
     def __exit__(self, *exc_info: object) -> None:
         if self.creation.was_submitted and not self.is_spent:
             self._session.start(self._removal())
+
+    async def remove(self) -> None:
+        """Now, so that it is in nobody's way once the caller has its answer."""
+        self.is_spent = True
+        with contextlib.suppress(ConnectionClosedError):  # which would deny that the transaction happened
+            await self._session.settle(self._removal())
 
     def _removal(self) -> Job:
         session = self._session

@@ -130,7 +130,8 @@ class CompareAndSet(contextlib.ExitStack):
                     raise OutcomeUnknownError(path) from error
                 self._pin = None
                 return False
-        pin.is_spent = True
+            pin.is_spent = True
+            await write.remove()
         return True
 
     async def _new_pin(self, parent: str) -> Receipt:
