@@ -52,6 +52,8 @@ def test_a_timeout_is_granted_as_asked_and_by_default_there_is_none(tmp_path, ca
         with sync.attach(tmp_path, **options) as zk:
             assert zk.session_timeout == options.get("timeout", math.inf)
     assert "asked for" not in caplog.text
+    with pytest.raises(coordkit.ConfigurationError, match="to 2147483, not 2592000"):
+        sync.attach(tmp_path, timeout=30 * 86400)
 
 
 def test_with_a_configuration_sessions_have_timeouts_and_one_cut_short_is_logged(tmp_path, caplog):
@@ -102,6 +104,17 @@ def test_a_stalled_holder_knows_at_once_that_its_directory_has_gone(start, tmp_p
     if copied:
         shutil.copytree(tmp_path / "old", directory, ignore=shutil.ignore_patterns("clients", "control"))
     with sync.attach(directory) as zk:
+        assert is_free(zk, 5)
+        assert wakes_knowing_its_loss(process)
+
+
+@slow
+def test_a_stalled_holder_knows_at_once_that_its_directory_was_emptied_of_files(start, tmp_path):
+    process = stalled_holder(start, tmp_path)
+    for file in filter(os.path.isfile, list(tmp_path.iterdir())):
+        file.unlink()
+    eventually(lambda: not members_of(tmp_path))
+    with sync.attach(tmp_path) as zk:
         assert is_free(zk, 5)
         assert wakes_knowing_its_loss(process)
 
