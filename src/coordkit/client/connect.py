@@ -83,7 +83,9 @@ def _machine(hosts: str | Sequence[str], options: ClientOptions) -> ClientMachin
         raise TypeError(f"connect() has no option {min(unknown)!r}")
     timeout = options.get("timeout", DEFAULT_TIMEOUT)
     if not isinstance(timeout, int | float) or not 0.001 <= timeout <= _LONGEST_TIMEOUT:
-        raise ConfigurationError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        raise ConfigurationError(
+            f"timeout must be a number of seconds from 0.001 to {_LONGEST_TIMEOUT:.0f}, not {timeout!r}"
+        )
     if not isinstance(finish := options.get("finish_timeout", 0), int | float) or not finish >= 0:
         raise ConfigurationError(f"finish_timeout must be a number of seconds, not {finish!r}")
     addresses, chroot = parse_hosts(hosts)
