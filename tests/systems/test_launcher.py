@@ -70,6 +70,14 @@ def test_no_module_of_the_application_is_imported(works, tmp_path, on_pythonpath
 
 
 @pytest.mark.slow
+def test_as_a_module_on_pythonpath_beside_a_sitecustomize_and_a_resource(works, tmp_path):
+    plant(tmp_path / "app", "resource")
+    (tmp_path / "app/sitecustomize.py").write_text(f"open({str(tmp_path / 'runs')!r}, 'a').write('once')")
+    works(sys.executable, "-m", "main", PYTHONPATH=".")
+    assert (tmp_path / "runs").read_text() == "once"
+
+
+@pytest.mark.slow
 def test_in_a_zipapp(works, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(Path(coordkit.__file__).parent, source / "coordkit", ignore=lambda *_: ["__pycache__"])

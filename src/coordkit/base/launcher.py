@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
 from coordkit.base import system
@@ -73,7 +74,13 @@ def _import_path() -> list[str]:
     installed = [entry for entry in entries if entry == _HOME or _has_packages(entry)]
     asked_for = _absolute(list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))))
     hooked = [] if _HOME in entries else [_HOME]  # as by an editable install
-    return list(dict.fromkeys([*standard, *hooked, *installed, *filter(entries.__contains__, asked_for)]))
+    others = [entry for entry in asked_for if entry in entries and not _runs_at_start(entry)]
+    return list(dict.fromkeys([*standard, *hooked, *installed, *others]))
+
+
+def _runs_at_start(entry: str) -> bool:
+    """Python imports these unasked. They are the application's, or those of an agent that wraps it."""
+    return any(PathFinder.find_spec(name, [entry]) for name in ("sitecustomize", "usercustomize"))
 
 
 def _absolute(paths: Sequence[str]) -> list[str]:

@@ -8,12 +8,20 @@ import contextlib
 import fcntl
 import io
 import os
-import resource
 import signal
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from typing import TYPE_CHECKING, Any
+
+# Applications often have a resource.py of their own, which a plain import would find first.
+_spec = PathFinder.find_spec("resource", [path for path in sys.path if str(path).endswith("lib-dynload")])
+if TYPE_CHECKING or not _spec:  # it is built in
+    import resource
+else:
+    _spec.loader.exec_module(resource := module_from_spec(_spec))
 
 if sys.platform == "linux":
     SINCE_BOOT = time.CLOCK_BOOTTIME
