@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from coordkit import sync
-from tests.support.attached import attachers, holder, is_free, member_of, still_holds
+from tests.support.attached import attachers, holder, is_free, member_of, members_of, still_holds
 from tests.support.releases import released_source
 from tests.support.waiting import eventually
 
@@ -61,6 +61,45 @@ def test_this_release_first(start, tmp_path, old):
         assert waiter.stdout.readline() == "held\n" and not is_free(zk)
         waiter.kill()
         assert is_free(zk, 15)
+
+
+def test_the_old_release_outlives_this_one_which_came_first(start, tmp_path, old):
+    with sync.attach(tmp_path) as zk, zk.lock("/orders", key="a"):
+        process, first = holder(start, **old), member_of(tmp_path)
+    second = member_of(tmp_path, other_than=first)
+    assert runs_old(second, old) and still_holds(process)
+    second.kill()
+    assert runs_old(member_of(tmp_path, other_than=second), old) and still_holds(process)
+
+
+def test_the_old_release_alone_is_refused_newer_data_until_a_command_lets_it_in(start, tmp_path, old):
+    with sync.attach(tmp_path) as zk:
+        zk.create("/kept", b"whole")
+    eventually(lambda: not members_of(tmp_path))
+    read = "print(zk.get('/kept')[0]); input()"
+    assert "follows version 3 of the rules" in start(read, **old, stderr=subprocess.PIPE).stderr.read()
+    lock = [
+        sys.executable,
+        "-m",
+        "coordkit",
+        "lock",
+        "--dir",
+        tmp_path,
+        "/job",
+        "--",
+        "sh",
+        "-c",
+        "echo; read _",
+    ]
+    with subprocess.Popen(lock, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as command:
+        command.stdout.readline()
+        first, reader = member_of(tmp_path), start(read, **old)
+        assert runs_old(member_of(tmp_path, other_than=first), old)
+        command.communicate(b"\n", timeout=20)
+        assert command.returncode == 0
+    reader.communicate("\n", timeout=20)
+    eventually(lambda: not members_of(tmp_path))
+    assert start(read, **old).stdout.readline() == "b'whole'\n"
 
 
 def test_a_member_of_the_old_release_keeps_a_lasting_session(start, tmp_path, old):

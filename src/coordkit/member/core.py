@@ -245,6 +245,12 @@ class MemberCore:
             if self._audit:
                 self._audit.own_rules = version
 
+    @property
+    def rules_to_replay(self) -> int:
+        """The newest version that a restart may meet. A move back counts once its snapshot is on disk."""
+        unsure = self._rules_moved_back or self.peer.compactor.busy
+        return self.newest_rules if unsure else self.machine.state.rules
+
     def expire_session(self, session_id: int) -> None:
         """End a session now. Only a serving member can."""
         self._submit_unasked([commands.expire(session_id, -1)])

@@ -29,6 +29,11 @@ class Compactor:
             history.applied_bytes >= self._log_bytes and history.applied_bytes >= self._snapshot_bytes
         )
 
+    @property
+    def busy(self) -> bool:
+        """Whether a snapshot is due, or not yet whole on disk."""
+        return self.has_work or self._history.writes_done < self._awaited_write
+
     def work(self) -> None:
         history = self._history
         if self._chunks is None:

@@ -33,8 +33,9 @@ def latest_settings(attachers: Iterable[Attacher]) -> ConfigValues | None:
 
 
 def rules_to_offer(attachers: Iterable[Attacher], in_force: int) -> int:
-    """No newer than all of them can replay, since any of them may have to start the next member."""
-    return max(in_force, min((attacher.rules for attacher in attachers if attacher.rules), default=0))
+    """Forward once all of them can replay it, and back once none can: one must start the next member."""
+    known = [attacher.rules for attacher in attachers if attacher.rules] or [in_force]
+    return min(max(in_force, min(known)), max(known))
 
 
 def reason_to_restart(

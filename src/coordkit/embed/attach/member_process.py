@@ -151,7 +151,7 @@ class AttachedMember:
             bad_habits = self._habits.reason_to_restart(len(living))
         except OSError:  # out of descriptors; or removed, which the patrol deals with
             return
-        rules = self._service.driver.member.machine.state.rules
+        rules = self._service.driver.member.rules_to_replay
         self._offer_rules(living)
         if not living:
             self._stop("stopping, since nobody is attached")
