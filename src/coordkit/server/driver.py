@@ -20,7 +20,7 @@ from coordkit.base.peer_tls import AS_SUPER_USER
 from coordkit.base.resolver import Answer, Resolver, socket_address
 from coordkit.base.tls import TlsLayer
 from coordkit.disk.files import locked_directories
-from coordkit.disk.layout import stored_member_id
+from coordkit.disk.layout import generations
 from coordkit.disk.storage import Storage
 from coordkit.errors import DamagedDataError, DivergedError, MemberFailedError, StartupError, WrongTreeError
 from coordkit.member.connection import Connection
@@ -87,8 +87,8 @@ class Driver:
             self._files = stack.enter_context(ExitStack())
             directories = self._files.enter_context(locked_directories(config.data_dir, config.log_dir))
             refuse_if_marked(directories[0])
-            # Without data it knows no locks, and `rm data/*` leaves the promise behind.
-            if not self._attached or stored_member_id(*directories) is None:
+            # Without a log it knows no locks, and `rm data/*` leaves the promise behind.
+            if not self._attached or not generations(directories[1], "log"):
                 lasting_promise.withdraw(config.data_dir)
             self.id = own_identity.member_id(config, *directories)
             self._log = MemberLog(self.id)
