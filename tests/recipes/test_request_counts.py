@@ -7,6 +7,7 @@ import random
 
 import pytest
 import trio
+import trio.testing
 
 from coordkit.client.core.machine import ClientMachine
 from coordkit.testing.chaos.seeding import seeded_numbers
@@ -292,3 +293,42 @@ async def test_adds_count_once_on_real_servers(cluster):
     assert cluster.proxy.faults == 2
     await cluster.other.delete("/n")
     assert await counter.add() == 1
+
+
+async def test_concurrent_adds_share_a_write_and_each_has_its_own_result(coord_sim, sent):
+    results = {}
+
+    async def add(amount):
+        results[amount] = await counter.add(amount)
+
+    async with coord_sim.client() as zk:
+        await (counter := zk.counter("/n")).add(0)
+        sent.clear()
+        await together(add, range(1, 65))
+        assert len(sent) == 2
+        totals = sorted(results.values())
+        assert [results[after - before] for before, after in itertools.pairwise([0, *totals])] == totals
+        assert await counter.get() == sum(range(1, 65))
+
+
+async def test_a_shared_write_goes_on_without_the_task_that_began_it(coord_sim):
+    results, first = [], trio.CancelScope()
+
+    async def add(scope):
+        with scope:
+            await go.wait()
+            results.append(await zk.counter("/n").add())
+
+    async with coord_sim.client() as zk, trio.open_nursery() as tasks:
+        await zk.counter("/n").add(0)
+        go = trio.Event()
+        for scope in first, trio.CancelScope(), trio.CancelScope():
+            tasks.start_soon(add, scope)
+        await trio.testing.wait_all_tasks_blocked()
+        zk._session.send(zk._session.requests.exists("/"))  # a busy connection
+        go.set()
+        await trio.testing.wait_all_tasks_blocked()
+        first.cancel()
+        await trio.sleep(1)
+        assert len(set(results)) == 2
+        assert await zk.counter("/n").get() == 3

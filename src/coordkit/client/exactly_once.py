@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import Any, Self, TypeVar
 
@@ -38,12 +38,19 @@ async def commit(session: Session, parts: Sequence[Call[Any]], guard: Guard | No
 
     Raises UnimplementedError, and changes nothing, unless the member has coordkit's extensions.
     """
+    with committing(session, parts, guard) as call:
+        return await session.call(call)
+
+
+@contextlib.contextmanager
+def committing(session: Session, parts: Sequence[Call[Any]], guard: Guard | None) -> Iterator[Call[bytes]]:
+    """Gives the call of a `commit`, for the block to send, and says what the error that it raises means."""
     requests, token = session.requests, uuid.uuid4().bytes
     if not requests.extended:
         raise UnimplementedError
     call = requests.guarded(requests.commit(parts, token), guard).repeating()
     try:
-        return await session.call(call)
+        yield call
     except ZookeeperError as error:
         if error.operation is not None and error.code is not None:
             raise error_for(error.code, error.path) from None

@@ -46,6 +46,7 @@ class Operations(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._writers: dict[str, dict[Flag, None]] = {}  # by path: compare-and-sets that take turns
+        self._sums: dict[tuple[str, int], Any] = {}  # by counter: the adds that will go as one write
 
     async def _read(self, call: Call[Any], linearizable: bool) -> Any:
         if not linearizable:

@@ -179,10 +179,11 @@ class Session:
     def send(self, call: Call[T], then: Callable[[Call[T]], object] | None = None) -> Call[T]:
         """Send a call that outlasts any outage, without waiting for it."""
         call.patient = True
-        self.machine.submit(call, self.now())
+        self.machine.submit(call, now := self.now())
         if then is not None and not call.done:
             call.wake = lambda: then(call)
-        self.flush_soon()
+        if not self._dispatching:  # which ends with a flush
+            self._send_when_best(now)
         return call
 
     def retry_until_writable(self, make: Callable[[], Call[T]]) -> Generator[Signal, None, Call[T]]:
