@@ -299,5 +299,6 @@ def test_systemd_can_read_the_unit(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["kubernetes.yaml", "compose.yaml", "coordkit.service"])
-def test_the_guide_shows_the_file(name):
-    assert (DEPLOY / name).read_text() in (ROOT / "docs/deployment.md").read_text()
+def test_the_guide_links_to_the_file(name):
+    assert (DEPLOY / name).exists()
+    assert f"](../recipes/deploy/{name})" in (ROOT / "docs/deployment.md").read_text()

@@ -1,4 +1,4 @@
-"""Hand-over and reconfiguration. The numbers are those of the rules in docs/guarantees.md."""
+"""Hand-over and reconfiguration. The numbers are those of the rules in CONTRIBUTING.md."""
 
 from itertools import count
 
