@@ -12,13 +12,14 @@ import click
 import psutil
 
 import coordkit
-from benchmarks import clients, cloud, contention, interfaces, report, rivals, scale, server
+from benchmarks import clients, cloud, contention, interfaces, jobs, report, rivals, scale, server
 from benchmarks.harness import Bench
 
 DOCS = Path(__file__).parent.parent / "docs"
 # In this order the JVMs are warmed once.
 GROUPS = {
     "rivals": rivals,
+    "jobs": jobs,
     "clients": clients,
     "interfaces": interfaces,
     "contention": contention,

@@ -242,6 +242,7 @@ def commands(bench):
         ("locks /bench", None),
         ("lock /bench/lock -- true", None),
         ("status", None),
+        ("top", None),
     ]:
         if command.startswith("set"):
             for host in ours, theirs:
