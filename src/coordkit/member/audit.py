@@ -43,6 +43,8 @@ class Audit:
         self._differ_at: dict[Learner, tuple[int, float]] = {}  # the zxid and time of the first mismatch
 
     def note_own_digest(self) -> None:
+        if not self._leader.learners:  # one that joins is compared from where it joins
+            return
         digests = self._digests
         digests[self._leader.history.committed] = self._state.digest
         if len(digests) > DIGESTS_KEPT:

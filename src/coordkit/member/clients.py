@@ -239,8 +239,9 @@ class Clients:
         return self.extended
 
     def step(self) -> None:
-        self.review_offer()
-        if self.congested:
+        if self.extended != (self.machine.state.rules >= EXTENDED_RULES):
+            self.review_offer()
+        if self.submitter.pending_bytes > MAX_PENDING_BYTES:
             self.was_congested = True
         elif self.was_congested:
             self.was_congested = False

@@ -176,6 +176,7 @@ class Connection(FlowControl):
         admitted = self.admitted
         may_write = admitted and not (self.read_only or clients.congested)
         watches = clients.widely_watched
+        any_may_cost_more = len(acls) > 1 or watches  # /zookeeper/config has an ACL
         writes: list[bytes] = []
         count = 0
         while offset + 12 <= size and room > 0:
@@ -213,7 +214,10 @@ class Connection(FlowControl):
                         self.log_syncs()
                     writes.append(frame)
                 cost = length + REQUEST_OVERHEAD_BYTES
-                if len(acls) > 1 or watches or opcode in COSTLY_WITHOUT_ACLS:  # /zookeeper/config has an ACL
+                # A request with nothing before or behind it holds up nothing, whatever it costs.
+                if (any_may_cost_more or opcode in COSTLY_WITHOUT_ACLS) and (
+                    end < size or queue or self.links.turn_load
+                ):
                     cost += extra_cost(machine.state.tree, self.identities, opcode, frame, 12, watches)
                 queue.append(cost)
                 self._reserved += cost
@@ -318,10 +322,11 @@ class Connection(FlowControl):
         queue, output = self._queue, self.output
         if not output:
             self.links.with_output.append(self)
-        output.append(REPLY_HEADER.pack(16 + len(body), xid, zxid, code) + body)
-        self._produced += len(body)
+        size = len(body)
+        output.append(REPLY_HEADER.pack(16 + size, xid, zxid, code) + body)
+        self._produced += size
         self._reserved -= queue.popleft()  # type: ignore[operator]
-        if code == Code.MARSHALLING_ERROR:
+        if code and code == Code.MARSHALLING_ERROR:
             self.close("a write is malformed", warn=True)
         if not queue:
             self._barrier = False

@@ -8,6 +8,7 @@ A member finds its own submissions again by the token, and so knows whom to answ
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from struct import Struct
 from typing import Final, NamedTuple
 
@@ -53,8 +54,12 @@ NO_LIMITS = Limits()
 def preamble(
     time_ms: int, in_sync: Sequence[int], rules: int = COMMON_RULES, limits: Limits = NO_LIMITS
 ) -> bytes:
-    members = b"".join([member.to_bytes(4) for member in in_sync])
-    return PREAMBLE.pack(time_ms, -rules) + LIMITS.pack(*limits, len(in_sync)) + members
+    return PREAMBLE.pack(time_ms, -rules) + _terms(limits, *in_sync)
+
+
+@lru_cache(maxsize=16)
+def _terms(limits: Limits, *in_sync: int) -> bytes:
+    return LIMITS.pack(*limits, len(in_sync)) + b"".join([member.to_bytes(4) for member in in_sync])
 
 
 def check_submission(writes: int, payload: bytes) -> None:

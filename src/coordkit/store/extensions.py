@@ -16,7 +16,7 @@ from coordkit.store.versions import EXTENDED_RULES
 from coordkit.store.writes import Caller, Write
 from coordkit.wire.codes import TOKEN_BYTES, Code, CreateMode, Op
 from coordkit.wire.jute import INT, MULTI_END, MULTI_HEADER, Reader, pack_buffer
-from coordkit.wire.line import pack_line
+from coordkit.wire.line import Line, pack_line
 
 # These three are part of the rules.
 MAX_NEW_ANCESTORS = 16
@@ -24,6 +24,7 @@ MAX_OUTCOMES = 2048  # for each session; twice what a client leaves unanswered
 _LONGEST_OUTCOME = 128
 
 _NO_DATA = pack_buffer(b"")
+_NOBODY_ELSE = pack_line(Line(0, 0, b"", []))
 _NO_TOKEN = bytes(TOKEN_BYTES)
 _INTEGER = re.compile(rb"-?[0-9]{1,18}")
 
@@ -63,6 +64,8 @@ def line_up(tree: Tree, caller: Caller, reader: Reader) -> bytes:
     ):
         tree.uniform[parent] = mark
     reply = pack_buffer(path) + node[-STAT_BYTES:]
+    if len(tree.children[parent]) == 1:
+        return reply + _NOBODY_ELSE
     # Every member does this, so a long walk is left to a read.
     if lines.is_quick(tree, parent, mark):
         reply += pack_line(lines.line_of(tree, parent, name, mark))
@@ -82,8 +85,9 @@ def _create_ancestors(tree: Tree, caller: Caller, parent: bytes, acl: bytes) -> 
 def _join(
     tree: Tree, caller: Caller, parent: bytes, prefix: bytes, data: bytes, acl: bytes
 ) -> tuple[bytes, bytes]:
-    for needed in (t.READ, t.DELETE):  # to see the line, and to leave it
-        tree.find(parent, needed, caller.identities)
+    if parent in tree.acls:
+        for needed in (t.READ, t.DELETE):  # to see the line, and to leave it
+            tree.find(parent, needed, caller.identities)
     return writes.make_node(tree, caller, prefix, data, acl, CreateMode.EPHEMERAL_SEQUENTIAL, None, True)
 
 

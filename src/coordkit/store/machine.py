@@ -12,7 +12,7 @@ from coordkit.errors import DivergedError, ProtocolError
 from coordkit.store import commands as c
 from coordkit.store import tree as t
 from coordkit.store.config_node import Rules
-from coordkit.store.extensions import EXTENSIONS
+from coordkit.store.extensions import EXTENSIONS, line_up
 from coordkit.store.node import creates_under, mtime_of
 from coordkit.store.refusal import Refusal
 from coordkit.store.state import ENDING, Database, StoredSession
@@ -181,8 +181,9 @@ class Machine:
                 if length < 8 or offset > size:
                     raise ProtocolError("a write does not fit its command")
                 caller.zxid = zxid
+                write = WRITES.get(opcode) or EXTENSIONS.get(opcode)
                 try:
-                    if (write := WRITES.get(opcode) or EXTENSIONS.get(opcode)) is None:
+                    if write is None:
                         if self._apply_special(opcode, xid, reader, requester):
                             continue
                         break
@@ -196,7 +197,7 @@ class Machine:
                 if tree.changes:
                     self.watches.fire(zxid)
                 if requester is not None:
-                    if opcode == Op.LINE_UP and reply:
+                    if write is line_up and reply:
                         requester.watch(Reader(reply).buffer())
                     requester.answer(xid, zxid, code, reply)
             if caller.quota_warning:

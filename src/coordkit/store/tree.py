@@ -10,7 +10,7 @@ the same on every member. `digest` adds up checksums of all that they hold, so t
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import TypeAlias, TypeVar
 
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -61,12 +61,8 @@ READ, WRITE, CREATE, DELETE, ADMIN = (
 )
 
 
-class Change(NamedTuple):
-    """Something that watches may want to hear of."""
-
-    event: int
-    path: bytes
-    acl: bytes | None
+# Something that watches may want to hear of: the event, the path and its ACL. A NamedTuple would cost a call.
+Change: TypeAlias = tuple[int, bytes, bytes | None]
 
 
 def split(path: bytes) -> tuple[bytes, bytes]:
@@ -270,8 +266,8 @@ class Tree:
     def _note_with_parent(self, event: int, path: bytes) -> None:
         parent, acls = split(path)[0], self.acls
         self.changes += (
-            Change(event, path, acls.get(path)),
-            Change(Event.CHILDREN_CHANGED, parent, acls.get(parent)),
+            (event, path, acls.get(path)),
+            (Event.CHILDREN_CHANGED, parent, acls.get(parent)),
         )
 
     def _count_children(self, path: bytes, added: int, zxid: int) -> None:
@@ -303,11 +299,12 @@ class Tree:
             if path != CONFIG:  # a full tree must not hold up a change of membership
                 self._check_room(growth)
             self.size += growth
-        self._replace(path, node, new)
+        self.nodes[path], seed = new, checksum(path)  # `_replace`, without the call
+        self.digest += checksum(new, seed) - checksum(node, seed)
         if growth and self.quotas:
             self._count_usage(path, 0, growth)
         if self.watched:
-            self.changes.append(Change(Event.DATA_CHANGED, path, self.acls.get(path)))
+            self.changes.append((Event.DATA_CHANGED, path, self.acls.get(path)))
         return stat
 
     def set_acl(self, path: bytes, acl: bytes, aversion: int) -> bytes:

@@ -89,9 +89,12 @@ class WatchManager:
         Call this before answering the write, so that no reply shows a change ahead of its event (rule 27).
         """
         changes, self.tree.changes = self.tree.changes, []
+        data, children, persistent, recursive = self._tables
         for change in changes:
-            if watchers := self._take_watchers(change):
-                frame = event_frame(change.event, change.path, zxid)
+            event, path, _ = change
+            may_be_watched = recursive or path in data or path in children or path in persistent
+            if may_be_watched and (watchers := self._take_watchers(change)):
+                frame = event_frame(event, path, zxid)
                 for watcher in watchers:
                     watcher.notify(frame)
 

@@ -33,6 +33,9 @@ MAX_TTL_MS = 2**40 - 1
 # Both are part of the rules; see `_drains`.
 DELETING_MULTI_ALLOWANCE = 2048
 ROOM_FOR_CLAIMS = 1 << 20
+_SLASH = ord("/")  # to look for bytes, `in` first raises and clears an error
+_SEQUENTIAL = CreateMode.SEQUENTIAL, CreateMode.EPHEMERAL_SEQUENTIAL, CreateMode.TTL_SEQUENTIAL
+_EPHEMERAL = CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL
 _unpack_int = INT.unpack_from
 
 
@@ -65,9 +68,9 @@ def _check_path(path: bytes) -> None:
 
 
 def parent_of(path: bytes) -> bytes:
-    if b"/" not in path or b"\0" in path:
+    if _SLASH not in path or 0 in path:
         raise Refusal(Code.BAD_ARGUMENTS)
-    return t.split(path)[0]
+    return path.rpartition(b"/")[0] or t.ROOT
 
 
 def find(tree: Tree, path: bytes, needed: int, caller: Caller) -> bytes:
@@ -126,7 +129,7 @@ def make_node(
     parent_path = parent_of(path)
     acl = access.resolve(acl, caller.identities, caller.rules)
     parent = tree.find(parent_path, t.CREATE, caller.identities)
-    if mode in (CreateMode.SEQUENTIAL, CreateMode.EPHEMERAL_SEQUENTIAL, CreateMode.TTL_SEQUENTIAL):
+    if mode in _SEQUENTIAL:
         sequence = creates_under(parent)
         if sequence >= MAX_CREATES:
             raise Refusal(Code.BAD_ARGUMENTS)
@@ -142,7 +145,7 @@ def make_node(
         _check_quota(tree, caller, path, 1, len(data) - 4)
     if len(path) > 2 * quotas.MAX_QUOTA_DEPTH and caller.rules >= 2 and quotas.is_too_deep(path):
         raise Refusal(Code.BAD_ARGUMENTS)
-    is_ephemeral = lifetime is None and mode in (CreateMode.EPHEMERAL, CreateMode.EPHEMERAL_SEQUENTIAL)
+    is_ephemeral = lifetime is None and mode in _EPHEMERAL
     owner = caller.session_id if is_ephemeral else 0
     node = tree.create(path, data, acl, owner, lifetime, caller.zxid, caller.time_ms)
     if parent_path in tree.lines and not lines_up:
@@ -221,7 +224,7 @@ def check_alone(tree: Tree, caller: Caller, reader: Reader) -> bytes:
 
 
 def sync(tree: Tree, caller: Caller, reader: Reader) -> bytes:
-    """Passing through the log is all it takes: that is a quorum round begun after it arrived."""
+    """For one that passes through the log, that is all it takes: a quorum round begun after it arrived."""
     return read_packed_data(reader)
 
 

@@ -87,14 +87,15 @@ class Reader:
         return self.take(1) != b"\0"
 
     def nullable_buffer(self) -> bytes | None:
+        start = self.offset
+        return self.buffer() or (None if self.data.startswith(NULL, start) else b"")
+
+    def buffer(self) -> bytes:
         start = self.offset + 4
         if start <= self.end and 0 <= (size := INT.unpack_from(self.data, start - 4)[0]) <= self.end - start:
             self.offset = stop = start + size
             return self.data[start:stop]
-        return None if (size := self.int32()) == -1 else self.take(size)
-
-    def buffer(self) -> bytes:
-        return self.nullable_buffer() or b""
+        return b"" if (size := self.int32()) == -1 else self.take(size)
 
     def text(self) -> str:
         return self.buffer().decode(errors="replace")
