@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 import coordkit
@@ -34,8 +35,8 @@ def start(tmp_path):
         yield start
 
 
-def stalled_holder(start, directory):
-    process = start(STALL, repr(str(directory)))
+def stalled_holder(start, directory, options=""):
+    process = start(STALL, repr(str(directory)), options=options)
     assert process.stdout.readline() == "held\n"
     process.send_signal(signal.SIGSTOP)
     return process
@@ -97,9 +98,13 @@ def test_a_stall_and_a_restart_cost_no_lock_unless_a_timeout_was_asked_for(start
 
 
 @slow
-@pytest.mark.parametrize("copied", [False, True], ids=["removed", "replaced by a copy"])
-def test_a_stalled_holder_knows_at_once_that_its_directory_has_gone(start, tmp_path, copied):
-    process = stalled_holder(start, directory := tmp_path / "d")
+@pytest.mark.parametrize(
+    ("copied", "options"),
+    [(False, ""), (True, ""), (False, "timeout=3600")],
+    ids=["removed", "replaced by a copy", "removed within a timeout"],
+)
+def test_a_stalled_holder_knows_at_once_that_its_directory_has_gone(start, tmp_path, copied, options):
+    process = stalled_holder(start, directory := tmp_path / "d", options)
     directory.rename(tmp_path / "old")
     if copied:
         shutil.copytree(tmp_path / "old", directory, ignore=shutil.ignore_patterns("clients", "control"))
@@ -117,6 +122,27 @@ def test_a_stalled_holder_knows_at_once_that_its_directory_was_emptied_of_files(
     with sync.attach(tmp_path) as zk:
         assert is_free(zk, 5)
         assert wakes_knowing_its_loss(process)
+
+
+@slow
+@pytest.mark.parametrize("removed", [True, False], ids=["removed", "taken by open_member"])
+def test_a_stalled_holders_command_is_stopped_once_its_session_is_not_kept(tmp_path, request, removed):
+    lock = [sys.executable, "-m", "coordkit", "lock", "--dir", directory := tmp_path / "d", "/job", "--"]
+    process = subprocess.Popen([*lock, "sh", "-c", "echo $$; exec sleep 600"], stdout=subprocess.PIPE)
+    request.addfinalizer(process.kill)
+    command = int(process.stdout.readline())
+    process.send_signal(signal.SIGSTOP)
+    member_of(directory).kill()
+    eventually(lambda: not members_of(directory))
+    assert psutil.pid_exists(command)
+    if removed:
+        shutil.rmtree(directory)
+    else:
+        sync.open_member(alone(directory)).close()
+    eventually(lambda: not psutil.pid_exists(command))
+    process.send_signal(signal.SIGCONT)
+    process.communicate(timeout=30)
+    assert process.returncode == 76
 
 
 @slow

@@ -35,6 +35,15 @@ def duplicates() -> Iterator[list[int]]:
         yield descriptors
 
 
+def is_gone(path: str, original: os.stat_result | None = None) -> bool:
+    """A file that cannot be looked at is not known to be gone."""
+    try:
+        found = os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return original is not None and not os.path.samestat(found, original)
+
+
 def _let_go() -> None:
     while _held:
         _held.pop().close()

@@ -83,6 +83,10 @@ class SupervisedCommand:
         """By `system.machine_time`, in place of the last deadline. It holds even if this process stalls."""
         self._send("deadline", deadline)
 
+    def stop_without(self, paths: Sequence[str]) -> None:
+        """Once any of these files is removed or replaced. That too holds if this process stalls."""
+        self._send("needs", *paths)
+
     def send_signal(self, number: int) -> None:
         """To the command's process group, as a terminal would."""
         self._send("signal", number)

@@ -3,8 +3,8 @@
 It is the command's parent, and it is still there when the holder has stalled or been killed.
 
 The two talk in lines of JSON. The holder sends the command, then orders: a signal to pass on, a later
-deadline, or to stop everything. Hanging up kills everything at once. The one answer is sent when all the
-processes have gone.
+deadline, files that must stay, or to stop everything. Hanging up kills everything at once. The one answer is
+sent when all the processes have gone.
 
 The arguments are the holder's process id, its lifelines (see lifelines.py) and the socket. The lifelines
 are kept so that an attached holder's session does not end early while any of these processes is left.
@@ -22,6 +22,7 @@ from math import inf
 from typing import Any
 
 from coordkit.base.launcher import open_line
+from coordkit.base.lifelines import is_gone
 from coordkit.base.system import machine_time
 
 if sys.platform == "win32":
@@ -43,6 +44,7 @@ class _Watchdog:
         self._request: list[Any] = []
         self._signals: list[int] = []
         self._deadline = inf
+        self._needed: dict[str, os.stat_result | None] = {}
         self._told_to_stop = self._holder_is_gone = False
 
     def _take_orders(self, timeout: float = 0) -> None:
@@ -71,11 +73,16 @@ class _Watchdog:
                     self._signals.append(number)
                 case ["deadline", moment]:
                     self._deadline = moment
+                case ["needs", *paths]:
+                    self._needed = dict.fromkeys(paths)
+                    with contextlib.suppress(OSError):
+                        self._needed = {path: os.stat(path) for path in paths}
                 case ["stop"]:
                     self._told_to_stop = True
 
     def _must_stop(self) -> bool:
-        return self._told_to_stop or self._holder_is_gone or machine_time() >= self._deadline
+        lost = machine_time() >= self._deadline or any(is_gone(*file) for file in self._needed.items())
+        return self._told_to_stop or self._holder_is_gone or lost
 
     def _watch(self) -> dict[str, int | None]:
         self._take_orders()

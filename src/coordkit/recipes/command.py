@@ -6,9 +6,10 @@ from math import inf
 
 import anyio
 
+from coordkit.base.lifelines import is_gone
 from coordkit.base.supervisor import SupervisedCommand
 from coordkit.base.system import machine_time
-from coordkit.client.core.machine import UNCONFIRMED
+from coordkit.client.core.machine import PROMISE_BROKEN, UNCONFIRMED
 from coordkit.client.core.session_lease import CLOCK_DRIFT, CONFIRM_EVERY
 from coordkit.client.driver import plain_task_group
 from coordkit.errors import ConfigurationError, LockLostError
@@ -37,6 +38,7 @@ class HeldCommand:
 
     async def run(self) -> int:
         """The command's `returncode`."""
+        self._command.stop_without(files := self._session.machine.rests_on)
         async with plain_task_group() as tasks:
             if self._session.loop.awake is not None:  # virtual time says nothing to a real process
                 self._tell_deadline()
@@ -44,8 +46,9 @@ class HeldCommand:
             code, overdue = await self._command.run(self._grace)
         if overdue:
             # Even if the session has just been confirmed after all: the command did not run to its end.
+            reason = PROMISE_BROKEN if any(map(is_gone, files)) else UNCONFIRMED
             with self._session.lock:
-                self._held._lose(UNCONFIRMED)
+                self._held._lose(reason)
                 self._session.dispatch(self._session.now())
             raise LockLostError(self._held._contender.parent, f"no longer held: {self._held.reason}")
         return code

@@ -104,6 +104,8 @@ class ClientMachine:
         self.asks_to_last = False  # whether a new session should last as long as this process
         self.lasting = False  # whether this one does; then `timeout` only paces calls and pings
         self.still_lasts: Callable[[], bool] = lambda: False  # whether the member's promise of that stands
+        self.is_in_place: Callable[[], bool] = lambda: True  # the directory of one with a timeout
+        self.rests_on: list[str] = []  # files without which its holds are lost, for a command's watchdog
         self.session_closed = False  # the member has answered the request to close it
         self._timeouts_in_a_row = 0  # of attempts to connect; a host that refuses does not end the row
         self._failures: dict[Host, str] = {}  # since the last connection that opened
@@ -175,7 +177,7 @@ class ClientMachine:
     def vouches_for(self, hold: Hold, now: float) -> bool:
         """Right even when `tick` is overdue. Once false it stays false."""
         in_time = now < min(self.lease.until, hold.until) and hold in self._holds
-        return in_time and (not self.lasting or self.still_lasts())
+        return in_time and (self.still_lasts() if self.lasting else self.is_in_place())
 
     def close(self, now: float) -> None:
         """End the session after the calls already made. The state becomes CLOSED, if need be by `abort`."""

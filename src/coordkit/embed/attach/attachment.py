@@ -16,6 +16,7 @@ import anyio.to_thread
 from coordkit.api import Client, connect
 from coordkit.base import system
 from coordkit.base.address import Address
+from coordkit.base.lifelines import is_gone
 from coordkit.base.peer_tls import PeerCredentials
 from coordkit.base.threads import start_thread
 from coordkit.client.callbacks import Callbacks
@@ -28,7 +29,7 @@ from coordkit.client.redirect import redirected
 from coordkit.client.runtime import Callers
 from coordkit.client.session import Session, log
 from coordkit.embed.attach.choice import ConfigValues, latest_settings, with_newest_library
-from coordkit.embed.attach.directory import CLIENTS, CONTROL, STARTING, Lifeline, SharedDirectory, is_gone
+from coordkit.embed.attach.directory import CLIENTS, CONTROL, STARTING, Lifeline, SharedDirectory
 from coordkit.embed.attach.launch import LaunchError, launch, messages, this_process
 from coordkit.embed.failover import Failover
 from coordkit.errors import ConfigurationError, CoordkitError, StartupError
@@ -93,6 +94,8 @@ class Attachment:
                 self._session = session
                 self._failover.follow(session)
                 session.machine.still_lasts = self._promise_stands
+                if self._me.settings is None:  # a new member there would not wait for any timeout
+                    session.machine.is_in_place = lambda: not self._was_removed()
                 session.observers[self._note_session] = None
                 tasks.start_soon(self._keep_member, session)
                 limit = self.options.get("connect_timeout") or START_SECONDS
@@ -156,6 +159,10 @@ class Attachment:
     def _note_session(self, _: State) -> None:
         """This runs before a new session can hold anything."""
         machine = self._session.machine
+        machine.rests_on = [
+            self._lifeline.path,
+            *([self._promise] if machine.lasting and self._promise else []),
+        ]
         try:
             self._lifeline.note_session(machine.session_id, machine.password)
         except OSError:  # the member cannot tell whose session it is, so only a timeout is safe

@@ -157,7 +157,7 @@ class Lifeline:
 
     def is_in_place(self) -> bool:
         """False once the directory has been removed, moved, or replaced by a copy."""
-        return not is_gone(self.path, self._stat)
+        return not lifelines.is_gone(self.path, self._stat)
 
     def cut(self, *, session_ended: bool = False) -> None:
         """A session that has not ended is left in the file, for the member to end."""
@@ -205,15 +205,6 @@ def _home(file: io.FileIO) -> list[object]:
     with contextlib.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     return [stat.st_dev, stat.st_ino, boot or socket.gethostname()]
-
-
-def is_gone(path: str, original: os.stat_result | None = None) -> bool:
-    """A file that cannot be looked at is not known to be gone."""
-    try:
-        found = os.stat(path)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return original is not None and not os.path.samestat(found, original)
 
 
 def _read(path: str) -> io.FileIO:
