@@ -15,19 +15,17 @@ UNKNOWN = CutShortError, coordkit.OutcomeUnknownError
 
 class Holding(Story):
     async def prepare(self, zk):
-        self.inside, self.tokens = Counter(), Counter()
+        self.tokens = Counter()
 
     async def work(self, name, held, limit=1, excluded=None):
+        self.check_after_pause(held)
         assert self.inside[name] < limit, f"too many hold {name}"
         assert not self.inside[excluded], f"{name} is held along with {excluded}"
         if limit == 1:
             assert held.token > self.tokens[name], "a token went back"
             self.tokens[name] = held.token
-        self.inside[name] += 1
-        try:
+        with self.inside(held, name):
             await self.linger()
-        finally:
-            self.inside[name] -= 1
 
     async def act(self, zk, me):
         await self.insist(self.hold, zk, me)
@@ -76,6 +74,7 @@ class Lease(Holding):
             if me == 0 and not self.tokens["stuck"]:
                 self.tokens["stuck"] = held.token
                 await anyio.sleep(1.001)
+                self.check_after_pause(held)
                 raise AssertionError("the lease outlasted its duration")
 
 
@@ -114,6 +113,9 @@ class Effects(Story):
 
     async def act(self, zk, me):
         for number in (2 * me, 2 * me + 1):
+            if number in self.allowed:  # before a kill
+                continue
+            self.allowed[number] = {0, 1}
             try:
                 await self.call(self.write(zk, number))
                 self.allowed[number] = {1}
@@ -185,6 +187,7 @@ class Consuming(Holding):
                 async with zk.queue("/queue").get(
                     timeout=1 if self.inside[b"d"] or b"d" in self.worked else 40
                 ) as item:
+                    self.check_after_pause(item)
                     assert item.value not in self.acknowledged, "an item came back"
                     assert item.attempts > self.attempts[item.value]
                     self.attempts[item.value] = item.attempts
@@ -212,6 +215,7 @@ class Failing(Holding):
         while await queue.size():
             with contextlib.suppress(coordkit.LockTimeout, ZeroDivisionError):
                 async with queue.get(timeout=2) as item:
+                    self.check_after_pause(item)
                     assert item.value not in self.acknowledged, "an item came back"
                     assert self.attempts[item.value] < item.attempts <= 3
                     self.attempts[item.value] = item.attempts
@@ -304,26 +308,20 @@ class Group(Settling):
 class Partitioner(Settling):
     items = "abcde"
 
-    async def prepare(self, zk):
-        await super().prepare(zk)
-        self.owned = set()
-
     def recipe(self, zk, me):
         return zk.partitioner("/shards", list(self.items), str(me))
 
     async def run(self, partitioner, me):
         async def work(share):
-            assert self.owned.isdisjoint(share.items), "an item has two owners"
-            self.owned.update(share.items)
-            try:
+            self.check_after_pause(share)
+            assert self.inside.counts().keys().isdisjoint(share.items), "an item has two owners"
+            with self.inside(share, *share.items):
                 await anyio.sleep_forever()
-            finally:
-                self.owned.difference_update(share.items)
 
         await partitioner.run(work)
 
     async def check_settled(self, zk):
-        assert self.owned == set(self.items)
+        assert self.inside.counts() == Counter(self.items)
 
 
 class Schedule(Settling):
@@ -332,20 +330,18 @@ class Schedule(Settling):
 
     async def prepare(self, zk):
         await super().prepare(zk)
-        self.started, self.running = [], False
+        self.started = []
 
     def recipe(self, zk, me):
         return zk.schedule("/job", "*/2 * * * * *", missed="all", attempts=10)
 
     async def run(self, schedule, me):
         async def job(firing):
-            assert not self.running, "two firings overlap"
-            self.running = True
+            self.check_after_pause(firing.held)
+            assert not self.inside["job"], "two firings overlap"
             self.started.append((firing.due.timestamp(), firing.attempt))
-            try:
+            with self.inside(firing.held, "job"):
                 await self.linger()
-            finally:
-                self.running = False
 
         await schedule.run(job)
 
@@ -388,6 +384,7 @@ class Once(Holding):
         with contextlib.suppress(ZeroDivisionError):
             async with once as first:
                 if first:
+                    self.check_after_pause(once.held)
                     assert not self.succeeded, "it runs after a success"
                     self.runs += 1
                     await self.work("once", once.held)
@@ -422,20 +419,20 @@ class DoubleBarrier(Story):
     """A party that is interrupted does not come back, so the others may wait in vain."""
 
     async def prepare(self, zk):
-        self.came, self.working, self.through, self.interrupted = 0, 0, 0, 0
+        self.came, self.through, self.interrupted = set(), 0, 0
 
     async def meet(self, zk, me):
-        self.came += 1
-        async with zk.double_barrier("/rounds", self.clients, timeout=40):
-            assert self.came == self.clients, "a party started early"
-            self.working += 1
-            try:
+        self.came.add(me)
+        async with zk.double_barrier("/rounds", self.clients, timeout=40) as held:
+            assert len(self.came) == self.clients, "a party started early"
+            with self.inside(held, "round"):
                 await self.linger(0.05 * (me + 1))
-            finally:
-                self.working -= 1
-        assert not self.working, "a party left early"
+        assert not self.inside["round"], "a party left early"
 
     async def act(self, zk, me):
+        if me in self.came:  # before a kill
+            self.interrupted += 1
+            return
         await anyio.sleep(0.05 * me)
         try:
             await self.call(self.meet(zk, me))
@@ -481,7 +478,7 @@ class Started(Holding):
 
     async def prepare(self, zk):
         await super().prepare(zk)
-        self.runners, self.calls, self.leader = {}, Counter(), None
+        self.runners, self.calls = {}, Counter()
 
     async def lead(self, held, me):
         self.calls[me] += 1
@@ -489,13 +486,8 @@ class Started(Holding):
         if self.calls[me] == 1:
             raise SystemExit
         if self.calls[me] > 2:
-            self.inside["election"] += 1
-            try:
-                self.leader = me
+            with self.inside(held, "election", me):
                 await anyio.sleep_forever()
-            finally:
-                self.inside["election"] -= 1
-                self.leader = None
 
     async def guarded(self, held, me):
         try:
@@ -525,7 +517,7 @@ class Started(Holding):
                 await runner.stop()
 
     def check_settled(self):
-        assert self.leader in (1, 2)
+        assert self.inside[1] + self.inside[2] == 1
 
 
 class StartedShares(Started):
@@ -534,19 +526,17 @@ class StartedShares(Started):
         await self.call(self.linger())
         if self.calls[me] == 1:
             raise OSError
+        self.check_after_pause(share)
         if any(self.inside[item] for item in share.items):
             self.broken = "an item has two owners"
-        self.inside.update(share.items)
-        try:
+        with self.inside(share, *share.items):
             await anyio.sleep_forever()
-        finally:
-            self.inside.subtract(share.items)
 
     def start(self, zk, me):
         return zk.partitioner("/shards", list("abc")).start(functools.partial(self.share, me=me))
 
     def check_settled(self):
-        assert self.inside == Counter("abc")
+        assert self.inside.counts() == Counter("abc")
 
 
 STORIES = [

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import types
+from collections import Counter
 
 import anyio
 import trio
@@ -14,6 +15,7 @@ from coordkit.testing.chaos.runs import exposed
 from coordkit.testing.chaos.seeding import seeded_numbers, seeded_tasks
 from coordkit.testing.clocks import on_trio, virtual_time
 from coordkit.testing.virtual import running_virtual_ensemble
+from coordkit.testing.whereabouts import current_life
 
 LOOPS = ["trio", "asyncio"]
 TIMEOUT = 4
@@ -80,6 +82,32 @@ class Canceller:
             raise CutShortError from None
 
 
+class Inside:
+    """Counts who works under each name. The dead do not, nor does one whose hold ran out in a pause."""
+
+    def __init__(self, was_paused):
+        self._was_paused, self._entries = was_paused, {}
+
+    @contextlib.contextmanager
+    def __call__(self, held, *names):
+        self._entries[key := object()] = current_life.get(), held, names
+        try:
+            yield
+        finally:
+            del self._entries[key]
+
+    def counts(self):
+        return Counter(
+            name
+            for life, held, names in self._entries.values()
+            if not (life and (life.is_dead or (self._was_paused(life) and held.lost)))
+            for name in names
+        )
+
+    def __getitem__(self, name):
+        return self.counts()[name]
+
+
 class Story:
     """Each client plays `act`. What the recipe guarantees is asserted on the way, and in `verify`."""
 
@@ -87,6 +115,15 @@ class Story:
 
     def __init__(self, sim, chaos, canceller):
         self.sim, self.chaos, self.call = sim, chaos, canceller.call
+        self.inside = Inside(self.was_paused)
+
+    def was_paused(self, life):
+        return life and any(words.startswith(f"{life.name} is paused") for _, words in self.chaos.landed)
+
+    def check_after_pause(self, held):
+        """No signal is in time for a process that wakes. Only `check` is."""
+        if self.was_paused(current_life.get()):
+            held.check()
 
     async def prepare(self, zk):
         pass
@@ -125,16 +162,47 @@ class Story:
                 for me, zk in enumerate(clients):
                     tasks.start_soon(self.act, zk, me)
             async with self.sim.calm():
-                await anyio.sleep(0.1)  # a cancelled call cleans up in the background
-                await self.verify(director)
-                for zk in clients:
-                    assert await zk.get_ephemerals() == []
-                    session = zk._session
-                    assert len(session.observers) == observers and not session.open_blocks
-                    assert not list(session.machine.watches.listed())
+                await self.conclude(director, clients, observers)
+
+    async def perform_in_processes(self):
+        """Each client is a process, which plays `act` anew whenever it is started."""
+        through = {}
+
+        async def player(me):
+            opening = coordkit.connect if me % 2 else coordkit.attach
+            async with opening("elsewhere", timeout=TIMEOUT) as zk:
+                await self.act(zk, me)
+                through[me] = current_life.get(), zk
+                await anyio.sleep_forever()
+
+        async def all_are_through():
+            while sum(life.runs for life, _ in through.values()) < self.clients:
+                await anyio.sleep(0.25)
+
+        async with contextlib.AsyncExitStack() as stack:
+            async with self.sim.calm():
+                director = await stack.enter_async_context(self.sim.client(timeout=TIMEOUT))
+                observers = len(director._session.observers)
+                await self.prepare(director)
+            for me in range(self.clients):
+                self.sim.spawn(player, me, name=f"player {me}")
+            await self.direct(director)
+            await all_are_through()
+            async with self.sim.calm():
+                await all_are_through()
+                await self.conclude(director, [zk for _, zk in through.values()], observers)
+
+    async def conclude(self, director, clients, observers):
+        await anyio.sleep(0.1)  # a cancelled call cleans up in the background
+        await self.verify(director)
+        for zk in clients:
+            assert await zk.get_ephemerals() == []
+            session = zk._session
+            assert len(session.observers) == observers and not session.open_blocks
+            assert not list(session.machine.watches.listed())
 
 
-def play(story, loop, seed=0, *, faults=None, cancel_at=None):
+def play(story, loop, seed=0, *, faults=None, cancel_at=None, in_processes=False):
     """Returns the run's Chaos, and the moments that it had at which to cancel."""
     chaos, canceller, unhandled = Chaos(seed, faults), Canceller(cancel_at), []
 
@@ -143,7 +211,11 @@ def play(story, loop, seed=0, *, faults=None, cancel_at=None):
             asyncio.get_running_loop().set_exception_handler(lambda _, context: unhandled.append(context))
         with virtual_time():
             async with seeded_tasks(seed), running_virtual_ensemble(chaos) as sim:
-                await exposed(story(sim, chaos, canceller).perform, chaos, 300)()
+                playing = story(sim, chaos, canceller)
+                async with sim._backend.host.supervising():
+                    await exposed(
+                        playing.perform_in_processes if in_processes else playing.perform, chaos, 300
+                    )()
 
     try:
         with seeded_numbers(seed):

@@ -1,6 +1,7 @@
 """`spawn`: what a test can do to a process, on both loops."""
 
 import asyncio
+import contextlib
 import functools
 import sys
 
@@ -188,3 +189,25 @@ async def test_mistakes_are_named(sim):
     with pytest.raises(coordkit.ConfigurationError, match="virtual time"):
         async with attach():
             pass
+
+
+@on_both_loops
+async def test_a_process_that_retries_everything_still_ends_with_the_test(sim):
+    tries = []
+
+    async def insist(zk):
+        while len(tries) < 1000:
+            with contextlib.suppress(coordkit.CoordkitError):
+                tries.append(None)
+                await zk.barrier("/closed").wait()
+
+    async def main():
+        async with attach() as zk:
+            await zk.barrier("/closed").create()
+            zk.election("/leader").start(insist, zk)
+            await insist(zk)
+
+    async with sim._backend.host.supervising():
+        sim.spawn(main)
+        await anyio.sleep(1)
+    assert len(tries) < 10

@@ -117,6 +117,11 @@ class Life:
                 if client in self.attached and session in member.machine.state.sessions:
                     cluster.processes[leader].call(partial(member.expire_session, session))
 
+    def close_clients(self) -> None:
+        for session in self.sessions:
+            session.machine.abort()
+            session.dispatch(session.now())
+
     async def live(self, main: Callable[[], Awaitable[object]]) -> None:
         try:
             result = await main()
@@ -358,13 +363,14 @@ class Host:
             for life in lives:
                 life.is_dead = life.is_unwinding = True
                 for session in life.sessions:
-                    session.machine.abort()
-                    session.dispatch(session.now())
+                    session.finish_timeout = 0
             with anyio.CancelScope(shield=True):
                 for turn in range(_UNWINDING_ROUNDS):
                     for life in lives:
                         self.gate.cancel_all(life)
                         self.gate.release(life)
+                        if turn >= 2:  # not at first: a loop that retries on a closed client never waits
+                            life.close_clients()
                     await anyio.sleep(0.0002 * 2**turn)
                     if not (lives := [life for life in lives if life.tasks]):
                         break
