@@ -35,7 +35,7 @@ def test_the_client_address_is_the_members_own_or_else_a_free_loopback_port():
 def test_every_tunable_of_settings_is_a_field_with_the_same_default():
     fields = attrs.fields_dict(MemberConfig)
     for tunable in attrs.fields(Settings):
-        if tunable.name not in ("id", "servers", "description", "founding_wait", "discovery"):
+        if tunable.name not in ("id", "servers", "description", "founding_wait", "discovery", "lone"):
             assert fields[tunable.name].default == tunable.default
 
 
