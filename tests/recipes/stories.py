@@ -539,8 +539,32 @@ class StartedShares(Started):
         assert self.inside.counts() == Counter("abc")
 
 
+class StartedConsumers(Started):
+    """One item always fails, and the others are worked on all the same."""
+
+    async def prepare(self, zk):
+        await super().prepare(zk)
+        self.worked = set()
+        await zk.queue("/queue").put_all([b"bad", b"a", b"b", b"c"])
+
+    async def lead(self, item, me):
+        await self.call(self.work(item.value, item))
+        if item.value == b"bad":
+            raise SystemExit
+        self.worked.add(item.value)
+
+    def start(self, zk, me):
+        return zk.queue("/queue").start(self.guarded, me=me)
+
+    def check_settled(self):
+        assert self.worked == {b"a", b"b", b"c"}
+
+    async def verify(self, zk):
+        assert await zk.queue("/queue").size() == 1, "the failing item was dropped, or another came back"
+
+
 STORIES = [
     *(Lock, LongLine, ReadWrite, Semaphore, Lease, Election, Fenced, Counting, Typed, Protected),
     *(Producing, Consuming, Group, Partitioner, Schedule, Once, Barrier, DoubleBarrier, Streams),
-    *(Failing, RateLimit, Steering, Started, StartedShares),
+    *(Failing, RateLimit, Steering, Started, StartedShares, StartedConsumers),
 ]

@@ -27,7 +27,7 @@ def test_three_mistakes_are_found_told_and_replayed(tmp_path, loop):
 
     replay = [*ON[loop], "-k", "fence and wrong", "--coord-seed", fence.split()[-1]]
     assert reports(run_pytest(tmp_path, MISTAKES, *replay)) == [re.sub(r" in run \d+ of 200", "", fence)]
-    assert "get_children /account -> ok" in run_pytest(tmp_path, MISTAKES, *replay, "--coord-requests")
+    assert "line_up /account/" in run_pytest(tmp_path, MISTAKES, *replay, "--coord-requests")
 
 
 def test_their_corrections_pass(tmp_path, loop, pytestconfig):

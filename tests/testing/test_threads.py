@@ -6,6 +6,7 @@ import time
 import anyio
 import anyio.from_thread
 import anyio.to_thread
+import fastapi
 import pytest
 import trio
 
@@ -35,6 +36,24 @@ def test_time_stands_still_while_a_thread_works(loop, to_thread):
             await anyio.sleep(100)
 
     in_virtual_time(story, loop)
+
+
+@on_both_loops
+async def test_a_plain_dependency_of_fastapi_takes_no_time(sim):
+    app, sent = fastapi.FastAPI(), []
+
+    @app.get("/", dependencies=[fastapi.Depends(lambda: time.sleep(0.01))])
+    def endpoint(): ...
+
+    async def send(message):
+        sent.append(message.get("status"))
+
+    began = anyio.current_time()
+    for _ in range(5):
+        await app(
+            {"type": "http", "method": "GET", "path": "/", "query_string": b"", "headers": []}, None, send
+        )
+    assert sent.count(200) == 5 and anyio.current_time() == began
 
 
 @on_both_loops
