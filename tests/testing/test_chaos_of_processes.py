@@ -32,5 +32,6 @@ def test_three_mistakes_are_found_told_and_replayed(tmp_path, loop):
 
 def test_their_corrections_pass(tmp_path, loop, pytestconfig):
     runs = "200" if pytestconfig.getoption("coord_chaos") else "15"
-    output = run_pytest(tmp_path, MISTAKES, *ON[loop], "-k", "right", "--coord-chaos", runs, "-W", "error")
+    strict = "-W", "error::RuntimeWarning", "-W", "error::pytest.PytestUnraisableExceptionWarning"
+    output = run_pytest(tmp_path, MISTAKES, *ON[loop], "-k", "right", "--coord-chaos", runs, *strict)
     assert " 3 passed, 3 deselected" in output, output

@@ -1,7 +1,7 @@
 """One run's faults: how a seed chooses them, and what each does at the moment that it lands on.
 
 A moment is a request, or the end of an await in a process. Moments lie side by side on a line, and a seed
-picks points on it. Outside processes they are 1 wide. In one, the nth at a place has 1/n of the first's
+picks points on it. Most are 1 wide. In a process, the nth at a place has 1/n of the first's
 width, so that a loop which polls does not draw the faults away from a line that runs once.
 
 Each fault is something that can really happen, and each ends by itself, so right code passes.
@@ -42,7 +42,7 @@ _WEIGHTS = {
 }  # fmt: skip
 
 _OF_PROCESSES = "kill", "pause"
-# Of a request that follows the application's own code, and of an await under a hold. Most bugs are there.
+# Of a moment under a hold, and of a process's request that follows its own code. Most bugs are there.
 _WIDE = 5
 
 Target = tuple[str, object, int]  # a client or process, an opcode or a place, and its how-manyth there
@@ -146,7 +146,7 @@ class Chaos:
             return
         name = self._name_of(proxy.client)
         place = (request.opcode, origin.line, origin.doing == RECORDING) if life else request.opcode
-        fault = self._fault_at(name, place, life, origin.follows_own_code)
+        fault = self._fault_at(name, place, life, origin.follows_own_code if life else origin.is_holding)
         if fault is None or not proxy.is_open:
             return
         if life and (fault.prefers_process or fault.kind in _OF_PROCESSES):
@@ -164,7 +164,7 @@ class Chaos:
         self._sent[who, place] += 1
         target = who, place, self._sent[who, place]
         start = self.requests
-        self.requests += (_WIDE if is_wide else 1) / target[2] if life else 1
+        self.requests += (_WIDE if is_wide else 1) / (target[2] if life else 1)
         for at, fault in self._faults.items():
             if at == target if isinstance(at, tuple) else start <= at < self.requests:
                 return fault._replace(at=target)

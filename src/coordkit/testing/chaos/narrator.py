@@ -32,6 +32,7 @@ class Origin(NamedTuple):
     doing: str = ""  # the call that the application made, or what a recipe does by itself
     is_told: bool = False  # whether the story has a line for it. For holds it has better ones.
     call: Call[Any] | None = None  # if the application made this very request
+    is_holding: bool = False
 
     @property
     def follows_own_code(self) -> bool:
@@ -83,7 +84,8 @@ class Narrator:
         return Origin()
 
     def _submitted(self, machine: ClientMachine, call: Call[Any], now: float) -> None:
-        self._unsent[call] = machine, _origin_of(call, running_frames()[2:])
+        origin = _origin_of(call, running_frames()[2:])
+        self._unsent[call] = machine, origin._replace(is_holding=origin.is_told and machine.holding)
 
     def _taken(self, held: Held, owner: object, holders: object, path: str) -> None:
         machine = held._session.machine
