@@ -50,7 +50,7 @@ test-windows: $(READY)
 # Every recipe under 2,000 seeds in all, and cancelled at each of its awaits.
 SEEDS_EACH ?= 53
 chaos: $(READY)
-	$(LIMIT) 3600 $(BIN)/pytest -q -m slow --timeout 3600 --coord-chaos $(SEEDS_EACH) tests/recipes/test_chaos.py
+	$(LIMIT) 3600 $(BIN)/pytest -q -m slow --timeout 3600 --coord-chaos $(SEEDS_EACH) tests/recipes/test_chaos.py tests/recipes/test_chaos_in_processes.py
 
 # Every dependency at its bound in pyproject.toml, and the oldest pluggy and pytest that a host may have.
 test-lowest: $(READY)
