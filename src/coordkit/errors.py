@@ -34,8 +34,10 @@ class WrongTreeError(DivergedError):
 
     def __init__(self, message: str, *, outvoted: bool = False, tied: bool = False) -> None:
         super().__init__(message)
-        self.outvoted = outvoted  # a majority has another tree
-        self.tied = tied  # some have another tree, and neither side is a majority
+        self.outvoted = outvoted
+        """Whether a majority has another tree."""
+        self.tied = tied
+        """Whether some have another tree, and neither side is a majority."""
 
 
 class ProtocolError(CoordkitError):

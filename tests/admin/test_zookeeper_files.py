@@ -265,7 +265,7 @@ def cli(*arguments, code=0):
 def test_sessions_with_any_id_go_on_and_come_back_out(tmp_path):
     ahead = 1 << 61  # of the clock, so that the first epoch is known
     # The id of the first new session: the epoch, the move to newer rules and a refusal each take a zxid.
-    due_next = ahead + (101 << 32) + 4
+    due_next = ahead + (2 << 32) + 4
     ids = [0x4100_0000_1234_0001, -(2**56) + 5000, -(2**63) + 7, due_next, 1]
     nodes = [node(f"/{n}", owner=session) for n, session in enumerate(ids)]
     nodes += [node("/ttl", owner=-(2**56) + 2**40 - 1), node("/full", creates=2**31 - 1, acl=1)]

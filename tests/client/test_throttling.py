@@ -120,14 +120,17 @@ async def test_watches_of_every_kind_outlast_a_set_watches_that_is_always_refuse
 async def test_a_throttled_release_is_finished_without_waiting_for_a_ping(cluster):
     zk, proxy = await cluster.connect_by_proxy(timeout=60)
     lock = zk.lock("/l")
-    held = await lock.acquire()
-    proxy.throttled = {Op.DELETE, Op.MULTI}
+
+    async def hold_briefly():
+        await lock.acquire()
+        proxy.throttled = {Op.DELETE, Op.MULTI}
+        await lock.release()
 
     async def calm_down():
         await until(lambda: proxy.faults >= 3, timeout=zk.session_timeout / 4)
         proxy.throttled = set()
 
-    await cluster.together(held.release, calm_down)
+    await cluster.together(hold_briefly, calm_down)
     assert await cluster.names("/l") == []
 
 

@@ -38,7 +38,7 @@ def second_install(folder):
 
 def in_the_member(tmp_path, monkeypatch, code):
     """Has every member run `code` as it starts."""
-    (tmp_path / "site").mkdir()
+    (tmp_path / "site/hook-1.dist-info").mkdir(parents=True)  # or the launcher leaves the folder out
     guard = "import os, sys\nif 'coordkit.embed.attach.member_process' in sys.orig_argv:\n    "
     (tmp_path / "site/sitecustomize.py").write_text(guard + code)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))

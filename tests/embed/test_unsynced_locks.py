@@ -35,8 +35,8 @@ def test_a_failed_fsync_of_the_log_withdraws_the_promise(tmp_path, monkeypatch, 
         raise OSError(errno.EIO, "Input/output error")
 
     (tmp_path / "attach").mkdir()
-    promise = tmp_path / "attach" / lasting_promise.make(tmp_path)
     with Driver(alone(tmp_path), attached=True) as driver:
+        promise = tmp_path / "attach" / lasting_promise.make(tmp_path)
         driver._storage.write([Epochs(1, 0)])
         assert promise.exists()
         monkeypatch.setattr(files.RealFile, "sync", fail)

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from coordkit.errors import DivergedError as DivergedError
     from coordkit.errors import InvalidACLError as InvalidACLError
     from coordkit.errors import InvalidDataError as InvalidDataError
+    from coordkit.errors import LaterFormatError as LaterFormatError
     from coordkit.errors import LockLostError as LockLostError
     from coordkit.errors import LockReentryError as LockReentryError
     from coordkit.errors import LockTimeout as LockTimeout
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from coordkit.errors import StartupError as StartupError
     from coordkit.errors import ThrottledError as ThrottledError
     from coordkit.errors import UnimplementedError as UnimplementedError
+    from coordkit.errors import WrongTreeError as WrongTreeError
     from coordkit.errors import ZookeeperError as ZookeeperError
     from coordkit.member.status import MemberStatus as MemberStatus
     from coordkit.recipes.queue import DeadItem as DeadItem
