@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 import uuid
-from functools import partial
+from functools import lru_cache, partial
 from unittest import mock
 
 import aetcd
@@ -61,14 +61,19 @@ def _postgresql_lock(name, db):
     assert db.execute("select pg_advisory_unlock(%s)", key).fetchone()[0]
 
 
+@lru_cache(1)
+def _our_queue(zk):
+    return zk.queue("/queue")
+
+
 def _our_item(zk):
-    (queue := zk.queue("/queue")).put(VALUE)
+    (queue := _our_queue(zk)).put(VALUE)
     with queue.get() as item:
         assert item.value == VALUE
 
 
 async def _our_item_async(zk):
-    await (queue := zk.queue("/queue")).put(VALUE)
+    await (queue := _our_queue(zk)).put(VALUE)
     async with queue.get() as item:
         assert item.value == VALUE
 
