@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import sqlite3
 import sys
 
 import anyio
@@ -211,3 +212,32 @@ async def test_a_process_that_retries_everything_still_ends_with_the_test(sim):
         sim.spawn(main)
         await anyio.sleep(1)
     assert len(tries) < 10
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+def test_a_kill_rolls_back_the_open_transaction_of_that_process_only(loop, tmp_path):
+    connect, pool = sqlite3.connect, []
+
+    async def insert(value):
+        db = pool.pop() if pool else sqlite3.connect(tmp_path / "db", timeout=0)
+        with db:
+            db.execute("CREATE TABLE IF NOT EXISTS rows (value)")
+            db.execute("INSERT INTO rows VALUES (?)", (value,))
+            await anyio.sleep(2)
+        pool.append(db)
+        await anyio.sleep_forever()
+
+    async def story(sim):
+        first = sim.spawn(insert, "first")
+        await anyio.sleep(1)
+        await first.restart()
+        await anyio.sleep(3)
+        sim.spawn(insert, "second")  # on the connection that the first has opened
+        await anyio.sleep(1)
+        await first.kill()
+        await anyio.sleep(2)
+
+    in_virtual_time(story, loop)
+    with contextlib.closing(pool.pop()) as db:
+        assert db.execute("SELECT value FROM rows").fetchall() == [("first",), ("second",)]
+    assert sqlite3.connect is connect

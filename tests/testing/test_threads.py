@@ -101,3 +101,18 @@ async def test_a_process_that_is_killed_around_a_thread_leaves_the_clock_running
         await app.kill()
         await anyio.sleep(20)
         assert not app.running
+
+
+@on_both_loops
+async def test_no_thread_of_a_process_works_on_once_pause_has_returned(sim):
+    log, has_begun = [], anyio.Event()
+
+    def work():
+        anyio.from_thread.run_sync(has_begun.set)
+        time.sleep(0.2)
+        log.append("works")
+
+    app = sim.spawn(anyio.to_thread.run_sync, work)
+    await has_begun.wait()
+    await app.pause()
+    assert log == ["works"]

@@ -25,6 +25,7 @@ from coordkit.errors import LockLostError
 from coordkit.recipes import identity
 from coordkit.testing.clocks import on_trio
 from coordkit.testing.gates import AsyncioGate, TrioGate
+from coordkit.testing.transactions import Transactions
 from coordkit.testing.whereabouts import Line, current_life, waiting_line
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ class Life:
     def die(self, loses_sent: bool = False) -> None:
         """What it has sent still arrives, unless it dies just short of sending that."""
         self.is_dead = True
+        self._host.transactions.roll_back(self)
         if loses_sent:
             for proxy in self.proxies:
                 proxy.hang_up()
@@ -217,6 +219,7 @@ class Process(Generic[T]):
                 self._host.paused_by_test.add(self._life)
 
         self._host.do(pause)
+        await anyio.sleep(HEAD_START_SECONDS)  # time passes only once its threads have finished their calls
 
     async def resume(self) -> None:
         """Let it run again. A task whose wait is over takes its next step before it can hear of any loss."""
@@ -272,6 +275,7 @@ class Host:
         self.backend = backend
         self.gate = TrioGate() if on_trio() else AsyncioGate()
         self.lives: list[Life] = []
+        self.transactions = Transactions()
         self.paused_by_test: set[Life] = set()
         self._failure: BaseException | None = None
         self._interrupt: Callable[[], object] = lambda: None
@@ -307,6 +311,7 @@ class Host:
         if not self.lives:
             self._patches.enter_context(self.gate.installed())
             self._patches.enter_context(_clients_of_processes())
+            self._patches.enter_context(self.transactions.watched())
         process = Process(self, call, name)
         self.backend.soon(process._start)
         return process
