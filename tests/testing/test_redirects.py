@@ -40,6 +40,30 @@ async def test_async_code_in_real_time(coord_client, tmp_path):
     assert await coord_client.exists("/a")
 
 
+@pytest.fixture(scope="module")
+def older_client():
+    with coordkit.sync.open_ensemble(1) as ensemble, ensemble.client() as zk:
+        yield zk
+        assert not zk.exists("/a")
+
+
+@pytest.mark.coord(redirect=True)
+def test_a_client_from_before_the_test_is_refused(older_client, coord_ensemble):
+    with pytest.raises(coordkit.ConfigurationError, match="opened earlier"):
+        older_client.create("/a")
+    with pytest.raises(coordkit.ConfigurationError, match="opened earlier"), older_client.lock("/a"):
+        pass
+
+
+async def test_a_process_is_refused_such_a_client_too(older_client, coord_sim):
+    async def main():
+        older_client.create("/a")
+
+    with pytest.raises(coordkit.ConfigurationError, match="opened earlier"):
+        await coord_sim.spawn(main).wait()
+    assert older_client.exists("/")
+
+
 def test_without_the_marker_nothing_is_redirected(coord_ensemble):
     assert not redirect.rules
 
