@@ -15,6 +15,7 @@ from coordkit.base.printable import printable
 from coordkit.client.core.calls import Call
 from coordkit.client.core.machine import ClientMachine
 from coordkit.ensemble.client_proxy import ClientProxy, Request, SessionRegistry
+from coordkit.recipes import runner
 from coordkit.recipes.held import Held
 from coordkit.recipes.holdable import Holdable
 from coordkit.recipes.queue_delivery import Item
@@ -55,7 +56,9 @@ def _origin_of(call: Call[Any], frames: list[FrameType]) -> Origin:
         return Origin()
     if not ours:
         return Origin(line_of(own))
-    name, owner = ours[-1].f_code.co_name, ours[-1].f_locals.get("self")
+    # The outermost recipe with a path: `once` has none, but its lock has.
+    entry = next((frame for frame in ours[::-1] if hasattr(frame.f_locals.get("self"), "path")), ours[-1])
+    name, owner = entry.f_code.co_name, entry.f_locals.get("self")
     if (path := getattr(owner, "path", None)) is None:
         direct = ours[-1].f_globals["__name__"] == "coordkit.client.operations"
         path = ours[-1].f_locals.get("path", call.path)
@@ -74,6 +77,7 @@ class Narrator:
         self._board, self._say = board, say
         self._unsent: dict[Call[Any], tuple[ClientMachine, Origin]] = {}
         self._holds: dict[Held, tuple[str, str]] = {}  # the client, and what it holds
+        self._started_at: dict[runner.Runner | None, Line | None] = {}
 
     def origin_of(self, proxy: ClientProxy, request: Request) -> Origin:
         for call, (machine, origin) in list(self._unsent.items()):
@@ -95,9 +99,15 @@ class Narrator:
         if isinstance(held, Item):
             what = f"item {held.value[:_SHOWN_BYTES]!r}{'...' * (len(held.value) > _SHOWN_BYTES)}"
             words = f"is given {what} of {printable(parent_of(path))}{_again(held.attempts)}"
-        line = line_of(own_frame(running_frames()))
+        if line := line_of(own_frame(running_frames())):
+            words += f", at {line}"
+        elif line := self._started_at.get(runner._current.get()):
+            words += f", for the work started at {line}"
         self._holds[held] = client, what
-        self._say(client, f"{words}, at {line}" if line else words)
+        self._say(client, words)
+
+    def _started(self, work: runner.Runner, *_: object) -> None:
+        self._started_at[work] = line_of(own_frame(running_frames()))
 
     def _lost(self, held: Held, reason: str) -> None:
         if held in self._holds and not held._stopped_in_order:
@@ -138,6 +148,7 @@ class Narrator:
             stack.enter_context(after(Held, "_lose", self._lost))
             stack.enter_context(after(Held, "_end", self._ended))
             stack.enter_context(after(Firing, "__init__", self._fired))
+            stack.enter_context(after(runner.Runner, "__init__", self._started))
             yield
 
 

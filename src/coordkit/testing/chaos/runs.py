@@ -18,9 +18,13 @@ from coordkit.testing.chaos.seeding import seeded_numbers
 from coordkit.testing.clocks import on_trio
 
 NO_TARGET = (
-    "chaos had nothing to aim at: outside fixtures and calm() blocks, the test spawned no process and sent "
-    "coord_sim no request. Run the application with coord_sim.spawn(main), give it a coord_sim.client(), or "
+    "chaos had nothing to aim at: outside fixtures and calm() blocks, no process ran and coord_sim got no "
+    "request. Run the application with await coord_sim.spawn(main).wait(), give it a coord_sim.client(), or "
     "add redirect=True to the marker. A blocking client, or one opened at import, is out of chaos's reach."
+)
+NO_LATER_TARGET = (
+    "chaos had nothing to aim at after the first run, which has no faults. "
+    "Look for state that outlives a run, such as a global or a fixture of wider scope."
 )
 
 
@@ -120,22 +124,23 @@ class ChaosTest:
 
     def search(self, runs: int, only_seed: int | None) -> None:
         """Run and report. The first run has no faults, and shows how much there is to aim at."""
-        item, requests = self._item, 0.0
+        item, requests, runs_with_targets = self._item, 0.0, 0
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         for number in range(runs if only_seed is None else 1):
             last = only_seed is not None or number == runs - 1
             seed = seed_for(number, requests) if only_seed is None else only_seed
             run = self._run(seed, None, functools.partial(_ends_search, last, number == 0))
             requests = requests or run.chaos.requests
+            runs_with_targets += bool(run.chaos.requests)
             if number == 0 and only_seed is None and not run.failed:
                 self._first = run
             if run.failed or run.skipped or not requests:
                 break
         if run.failed:
             run = self._explained(run, "" if only_seed is not None else f" in run {number + 1} of {runs}")
-        elif not (requests or run.skipped or last):
+        elif only_seed is None and runs > 1 and runs_with_targets < 2 and not run.skipped:
             _, report = run.steps[1]
-            report.outcome, report.longrepr = "failed", NO_TARGET
+            report.outcome, report.longrepr = "failed", NO_LATER_TARGET if requests else NO_TARGET
         elif only_seed and not run.skipped and not run.chaos.landed:
             _, report = run.steps[1]
             reason = f"seed {only_seed} brings no fault on this test; is it another test's?"
