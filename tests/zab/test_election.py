@@ -262,3 +262,22 @@ def test_a_candidate_that_was_passed_over_gets_another_turn():
     scenario.until(lambda: said(scenario, 4, "passing over member 5"), timeout=30)
     scenario.until(lambda: scenario.cluster.leader() is not None, timeout=120)
     create(scenario, 4, "/y")
+
+
+def test_a_member_that_missed_the_first_entry_counts_towards_passing_a_candidate_over():
+    scenario = Scenario(5)
+    cluster = scenario.cluster
+    cluster.start()
+    scenario.until(lambda: cluster.member(1).history.current_epoch)
+    cluster.crash(1)
+    cluster.start(1)
+    cluster.partition(1, [2, 3, 4, 5])
+    scenario.until(lambda: cluster.leader() == 5 and cluster.member(3).history.founded)
+    assert cluster.member(1).history.current_epoch and not cluster.member(1).history.founded
+    # 5 stays the best candidate, and reaches only 4, who must give up on it.
+    cluster.crash(2)
+    cluster.crash(5)
+    cluster.heal()
+    cluster.partition(5, [1, 3])
+    cluster.start(5)
+    scenario.until(lambda: cluster.leader() == 4, timeout=30)

@@ -62,11 +62,12 @@ class FastLeaderElection(Role):
             return False
         looking = {
             member: status
-            for member, status in statuses.items()
+            for member, status in self.peer.mesh.statuses().items()  # one that missed the founding votes too
             if status.state == ServerState.LOOKING and member not in members
         }
         looking[self.peer.id] = self.peer.status()
-        return any(status.can_lead for status in looking.values()) and self._can_decide(looking)
+        candidates = looking.keys() & {self.peer.id, *statuses}
+        return any(looking[member].can_lead for member in candidates) and self._can_decide(looking)
 
     def _can_decide(self, statuses: dict[int, Status]) -> bool:
         peer, history = self.peer, self.history
