@@ -27,7 +27,10 @@ def test_two_empty_members_wait_for_the_survivor_and_name_it(tmp_path):
         eventually(lambda: waiting in ensemble.log(2) and waiting in ensemble.log(3))
         cli("status", hosts=f"{ensemble.host(2)},{ensemble.host(3)}", code=6)
         ensemble.resume(1)
-        ensemble.wait_until_serving()
+        eventually(lambda: "may lack acknowledged writes" in ensemble.log(2))
+        ensemble.kill(1, 2, 3)
+        cli("recover", ensemble.config_file(1))
+        ensemble.start(1, 2, 3)
         with client(ensemble.host(2)) as zk:
             assert zk.exists("/kept")
 

@@ -105,8 +105,8 @@ def test_status_watch_follows_a_member_that_loses_its_quorum_and_the_log_says_wh
             finally:
                 watch.kill()
         address = f"127.0.0.1:{ensemble.peer_ports[2]}"
-        why = f"no majority of the voters [1, 2] is in reach; member 2 at {address} does not answer"
-        eventually(lambda: why in ensemble.log(1))
+        why = "no majority of the voters [1, 2] is in reach", f"member 2 at {address} does not answer"
+        eventually(lambda: all(part in ensemble.log(1) for part in why))
         assert ensemble.log(1).count("LOOKING: ") == 2  # at the start, and now
 
 

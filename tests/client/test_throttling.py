@@ -139,7 +139,7 @@ async def test_a_throttled_release_is_finished_without_waiting_for_a_ping(cluste
 @everywhere
 async def test_run_outlasts_throttling_that_fails_an_acquire(cluster):
     zk, proxy = await cluster.connect_by_proxy(timeout=1)
-    proxy.throttled = {Op.CREATE2}
+    proxy.throttled = {Op.LINE_UP, Op.MULTI}  # the second until a new ensemble has moved to its newest rules
     with pytest.raises(coordkit.ThrottledError):
         await zk.lock("/l").acquire()
 

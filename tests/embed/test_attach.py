@@ -107,7 +107,7 @@ def test_a_forked_child_does_not_keep_a_session_alive(start, tmp_path, before):
     program = """
 zk.lock("/job").acquire()
 if not os.fork():
-    coordkit.sync.attach(PLACE).create("/child", ephemeral=True)
+    (own := coordkit.sync.attach(PLACE)).create("/child", ephemeral=True)
     print("forked")
 time.sleep(0.1)
 sys.stdin.read()

@@ -169,6 +169,7 @@ def site(plan, directory, monkeypatch):
     """Yields an ExitStack, the peer port, and replicas that are not yet started."""
     write_key_file(directory / "ensemble.pem")
     (directory / "sitecustomize.py").write_text("import tests.support.serve_with_dns as dns\ndns.install()")
+    (directory / "dns-1.dist-info").mkdir()  # or a member's launcher leaves the folder out
     FakeDns(monkeypatch).names[NAME] = IPS
     (directory / "dns.json").write_text(json.dumps({NAME: IPS} if plan.lists_unready else {}))
     with contextlib.ExitStack() as stack:

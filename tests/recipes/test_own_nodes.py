@@ -119,7 +119,7 @@ async def test_each_key_is_a_lock_of_its_own_and_leaves_nothing(cluster):
     ):
         holds = [await make(zk, key).acquire(blocking=False) for key in [*keys, None]]
         assert [await make(other, key).acquire(blocking=False) for key in keys] == [None] * len(keys)
-        assert all([await held.release() for held in holds])
+        assert all([await cluster.release(held) for held in holds])
         await cluster.until_count("/orders", 1)
     assert (await zk.exists("/orders/17")).cversion == 0
     with pytest.raises(TypeError, match="a key must be a str"):
