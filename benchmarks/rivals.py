@@ -127,8 +127,11 @@ def _take_part(connect, address, operation, start, ends, cycles):
 
 
 def _crowd_rate(connect, address, operation, seconds):
-    """Each process has as many cycles to do, and the last to finish gives the time."""
-    context, cycles = multiprocessing.get_context("fork"), int(500 * seconds)
+    """Each process has as many cycles to do, and the last to finish gives the time.
+
+    There are enough for redis-py's 0.1 s between tries not to decide it.
+    """
+    context, cycles = multiprocessing.get_context("fork"), max(1500, int(2000 * seconds))
     start, ends = context.Barrier(PROCESSES, timeout=60), context.Queue()
     arguments = connect, address, operation, start, ends, cycles
     crowd = [context.Process(target=_take_part, args=arguments) for _ in range(PROCESSES)]
