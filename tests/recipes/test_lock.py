@@ -119,6 +119,7 @@ async def test_guarded_writes_apply_only_while_the_node_exists(cluster):
     with pytest.raises(coordkit.NoNodeError, match="'/a/b'"):
         await zk.set("/a/b", b"", guard=held)
     cluster.proxy.refuse()  # like a paused process, the holder hears nothing
+    await until(lambda: not zk.connected)  # or its next write could go into the cut connection
     await cluster.other.delete(held.path)
     assert not held.lost
     cluster.proxy.heal()
