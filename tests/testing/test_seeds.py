@@ -132,3 +132,12 @@ def test_a_failure_names_the_seed_that_replays_it(monkeypatch):
 @pytest.mark.parametrize("arguments", ["--seed 1 --seeds 2", "--seeds 0", "--seed -1", "--jobs 0"])
 def test_bad_arguments_are_refused(arguments):
     assert simulate(*arguments.split()).exit_code == 2
+
+
+def test_a_member_is_published_where_it_is_again_once_its_copy_has_gone(monkeypatch):
+    """If a change gives this seed another run, the second assertion says so."""
+    assert run_seed(24975).failure is None
+    plant(
+        monkeypatch, Edit(leader.Leader.link_closed, "elif namesake.own_line not in", "elif False and 0 in")
+    )
+    assert "membership to settle" in run_seed(24975).failure

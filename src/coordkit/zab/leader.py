@@ -102,7 +102,8 @@ class Leader(Role):
                 learner.ponged_at = self.peer.now
                 self.peer.application.note_from_follower(link, note)
             case m.OwnLine(text) if learner.sync_phase is SyncPhase.UP_TO_DATE:
-                self._moves.heard(learner.id, text.decode(errors="replace"))
+                learner.own_line = text.decode(errors="replace")
+                self._moves.heard(learner.id, learner.own_line)
                 self._unsettled = True
             case m.AckEpoch() if learner.sync_phase is SyncPhase.OFFERED_EPOCH:
                 learner.sync_phase, self._unsettled = SyncPhase.EPOCH_ACCEPTED, True
@@ -158,8 +159,11 @@ class Leader(Role):
             self._broadcast.drop_submissions(link)
             self._confirmations.questions.pop(learner, None)
             self._unsettled = True
-            if all(other.id != learner.id for other in self.learners.values()):  # or else it has restarted
+            namesake = next((other for other in self.learners.values() if other.id == learner.id), None)
+            if namesake is None:
                 self._moves.forget(learner.id)
+            elif namesake.own_line not in ("", learner.own_line):  # a copy may have had the last word
+                self._moves.heard(namesake.id, namesake.own_line)
             self._succession.forget(learner)
 
     def statuses_changed(self) -> None:

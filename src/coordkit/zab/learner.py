@@ -41,6 +41,7 @@ class Learner:
         self.version = 0  # the newest of the peer protocol that it speaks, once it answers
         self.asked_round = self.confirmed_round = 0  # the last Confirm and Confirmed
         self.join = join  # its epochs and last zxid when it joined
+        self.own_line = ""  # what it has said of its addresses
         self.sync_phase = SyncPhase.JOINED
         self.heard_at = peer.now  # its last byte
         self.ponged_at = peer.now  # its last Pong, which has the news of its sessions
