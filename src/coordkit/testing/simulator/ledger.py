@@ -34,6 +34,9 @@ class Ledger:
             if isinstance(write, Entry):
                 self._holders[write.zxid].add(directory)
 
+    def members_that_logged(self) -> set[int]:
+        return {directory.member for holders in self._holders.values() for directory in holders}
+
     def has_lost_seat(self, member: int, process: int) -> bool:
         seat = self.membership.directories.get(member) if self.membership else None
         return seat is not None and (seat == VACANT or self._named[seat].process != process)

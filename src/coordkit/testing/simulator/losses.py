@@ -35,6 +35,10 @@ class Losses:
     def _founding_is_barred(self, process: Process, empty: set[int]) -> bool:
         """Members that find only empty ones found a new ensemble, unless they are set to `join`."""
         processes = self._cluster.processes.values()
+        # One may have served before its first fsync, and so have kept nothing.
+        empty = empty | (
+            self._checker.ids(self._cluster.processes) - self._checker.ledger.members_that_logged()
+        )
         if self._plan.discover:
             return bool(self._checker.ids(set(self._plan.members) - self._unlisted) - empty)
         running = [other.member.settings for other in processes if other.member and other is not process]
