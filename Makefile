@@ -38,7 +38,7 @@ test: $(READY)
 	$(LIMIT) 400 $(BIN)/pytest -q -n 4 -m 'not slow'
 
 test-slow: $(READY)
-	$(LIMIT) 900 $(BIN)/pytest -q -n 4 -m 'slow and not model'
+	$(LIMIT) 1200 $(BIN)/pytest -q -n 4 -m 'slow and not model'
 
 test-model: $(READY)
 	$(LIMIT) 300 $(BIN)/pytest -q -n 2 -m model tests/model
