@@ -1,7 +1,10 @@
 """Flipped bits, in a member's memory or in its files."""
 
+import contextlib
 from random import Random
 
+from coordkit.disk.log import LogReader
+from coordkit.errors import DamagedDataError
 from coordkit.sim.disk import Disk
 from coordkit.store.tree import Tree
 
@@ -37,6 +40,9 @@ def in_a_file(disk: Disk, rng: Random) -> str | None:
     name, file = rng.choice(files)
     used = len(file.read_at(0, file.size()).rstrip(b"\0")) or 1
     offset = rng.randrange(used)
+    if name.startswith("log."):  # beyond its mark, a flip looks like a torn write (docs/guarantees.md)
+        with contextlib.suppress(DamagedDataError):
+            offset %= LogReader(file, name).synced_length
     file.write_at(offset, flipped(file.read_at(offset, 1), rng.randrange(8)))
     file.sync()
     return f"{name} at {offset}"
