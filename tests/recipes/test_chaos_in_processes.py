@@ -39,3 +39,7 @@ def test_a_seed_gives_the_same_bytes_at_the_same_times():
     for loop in LOOPS:
         one, other = (play(stories.Started, loop, seed_for(3, 50), in_processes=True)[0] for _ in range(2))
         assert one.landed and one.traffic.digest() == other.traffic.digest()
+
+
+def test_a_candidate_whose_line_has_gone_during_a_pause_lines_up_again():
+    assert play(stories.Schedule, "trio", 14003122, in_processes=True)[0].landed

@@ -84,7 +84,7 @@ class Candidacy(Election):
         job = contender.name[contender.name.index(CANDIDATE_MARK) :][:16]
         others = [
             requests.exists(child_of(self.path, name))
-            for name in await contender.call(requests.get_children(self.path))
+            for name in await contender.siblings()
             if CANDIDATE_MARK in name and job not in name and sequence_of(name) < sequence_of(contender.name)
         ]
         await self._session.call_all(others)
