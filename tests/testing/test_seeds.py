@@ -141,3 +141,8 @@ def test_a_member_is_published_where_it_is_again_once_its_copy_has_gone(monkeypa
         monkeypatch, Edit(leader.Leader.link_closed, "elif namesake.own_line not in", "elif False and 0 in")
     )
     assert "membership to settle" in run_seed(24975).failure
+
+
+@pytest.mark.parametrize("seed", [10870, 27373, 36120, 42418, 44227, 46776])
+def test_a_seed_that_once_failed_passes(seed):
+    passing([seed])

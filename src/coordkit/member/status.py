@@ -194,8 +194,8 @@ def _obstacle(member: "MemberCore") -> str:
         summary = f"no majority of the voters {sorted(membership.voters)} is in reach{advice}"
     elif first and faults and 0 < len(empty) < len(voices):
         summary = f"members {empty} are empty, so an election needs every voter"
-    elif not first and not membership.is_quorum(present.difference(empty)):
-        summary = f"members {empty} may lack acknowledged writes, and the others are no majority{advice}"
+    elif not first and not membership.is_quorum(present.difference(doubtful := sorted(empty + copies))):
+        summary = f"members {doubtful} may lack acknowledged writes, and the others are no majority{advice}"
     else:
         summary = "no leader has been elected yet"
     return "; ".join([summary, *faults])

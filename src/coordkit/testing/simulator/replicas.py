@@ -92,6 +92,13 @@ class Replicas:
         process.settings = attrs.evolve(process.settings, servers={process.settings.id: Server(new)})
         cluster.record(process.id, f"is member {process.settings.id} at {new}")
 
+    def displaced_by(self, places: Iterable[int]) -> set[int]:
+        """The members whose logged addresses these have now. Each waits for an answer from there."""
+        taken = {address_of(self._cluster.processes[place]) for place in places}
+        membership = self._checker.ledger.membership
+        servers = membership.old_servers | membership.servers if membership else {}
+        return {member for member, server in servers.items() if server.address in taken}
+
     # Checks for calm weather
 
     def settled(self) -> bool:

@@ -117,6 +117,9 @@ class _Run:
             if hopeless_ticks > 3 * plan.sync_limit + 4:  # time enough for an election that must not be held
                 raise _RightlyDown
             if self._scheduler.now > deadline:
+                # Writes that come as regularly as the looks can hide every quiet moment from them.
+                if self._scheduler.run_until(condition, plan.tick_seconds):
+                    return
                 raise Violation("progress", f"{RECOVERY_TICKS} calm ticks were not enough for {what}")
             self._run_for(0.25)
 
@@ -180,6 +183,8 @@ class _Run:
     def _majority_commits(self) -> Callable[[], bool]:
         """A change of membership that was still on its way may need those who are down."""
         checker, absent = self.checker, self.checker.ids(self._nemesis.absent)
+        if replicas := self._nemesis.replicas:
+            absent |= replicas.displaced_by(self._nemesis.absent)
         user = self._workload.add_user()
         return lambda: (
             user.has_registers
