@@ -22,6 +22,7 @@ from coordkit.sync.bridge import SyncWrapper
 from tests.support.java import JavaEnsemble
 from tests.support.processes import ProcessEnsemble
 from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
 
 SUPER_USER = ("digest", "super:secret")
 SUPER_DIGEST = coordkit.digest_id(b"super:secret").id
@@ -49,7 +50,11 @@ def shared_ensembles(tmp_path_factory):
         @functools.cache
         def follower_of(kind):
             ensemble = stack.enter_context(make_ensemble(kind, tmp_path_factory.mktemp(kind)))
-            return ensemble.host(min(set(ensemble.ids) - {ensemble.leader()}))
+            follower = ensemble.host(min(set(ensemble.ids) - {ensemble.leader()}))
+            if kind == "coordkit":  # a new ensemble moves to the newest rules after a heartbeat or two
+                with coordkit.sync.connect(follower) as zk:
+                    eventually(lambda: zk._session.requests.extended, "the extensions")
+            return follower
 
         yield follower_of
 

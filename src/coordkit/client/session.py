@@ -19,6 +19,7 @@ from coordkit.client.link import Link
 from coordkit.client.runtime import Callers, Loop
 from coordkit.client.session_clock import SessionClock
 from coordkit.errors import ConnectionClosedError, NotReadOnlyCallError, OperationTimeoutError
+from coordkit.wire.codes import Op
 
 T = TypeVar("T")
 Job = Generator[Signal, None, None]
@@ -149,10 +150,20 @@ class Session:
         self.refuse_if_forked()
         await self.callers.stop_if_cancelled()
         if fences.get():
+            if not self.requests.extended and any(call.op == Op.SET_ACL for call in calls):
+                calls = await self._guard_ahead_of_acls(calls, deadline)
             with fencing(self, calls) as allowed:
                 await self._pipeline(allowed, deadline)
         else:
             await self._pipeline(calls, deadline)
+
+    async def _guard_ahead_of_acls(self, calls: Sequence[Call[Any]], deadline: float) -> list[Call[Any]]:
+        """No multi can set an ACL, so the guard goes alone. Gives the calls that it has not refused."""
+        await self.call_all([guard := self.requests.multi([]).repeating()], deadline)
+        for call in calls:
+            if guard.error is not None and call.op == Op.SET_ACL:
+                call.error, call.done = guard.error, True
+        return [call for call in calls if not call.done]
 
     async def _pipeline(self, calls: Sequence[Call[Any]], deadline: float) -> None:
         now, submit = self.now(), self.machine.submit
