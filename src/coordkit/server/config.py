@@ -78,7 +78,7 @@ def _own_client_address(config: "MemberConfig") -> Address:
 
 
 def _name_errors(_cls: type, fields: list["attrs.Attribute[Any]"]) -> list["attrs.Attribute[Any]"]:
-    def naming(name: str, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def naming(name: str, convert: Callable[..., Any]) -> Callable[[Any], Any]:
         def converter(value: Any) -> Any:
             try:
                 return convert(value)
