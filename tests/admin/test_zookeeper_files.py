@@ -275,6 +275,7 @@ def test_sessions_with_any_id_go_on_and_come_back_out(tmp_path):
     assert "Kept 5 sessions and 5 ephemeral nodes" in imported.stdout
     with ensemble:
         port = ensemble.ports[1]
+        eventually(lambda: f"Zxid: {due_next - 2:#x}" in ensemble.command(1, "srvr"), "the newer rules")
         with pytest.raises(ConnectionError):
             raw.Session(port, last_zxid=ahead + (200 << 32))
         eventually(lambda: "has seen zxid 0x200000c800000000" in ensemble.log(1))

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import trustme
+from kazoo.protocol.connection import ConnectionHandler
 
 from tests.support.processes import ProcessEnsemble
 from tests.support.tls import secure_port_lines
+from tests.support.waiting import eventually
 
 LEFT_OUT = {
     "test_no_super_auth",  # asks for a member at a fixed port, which a faulty server would dial
@@ -103,3 +105,16 @@ def pytest_collection_modifyitems(items):
         and issubclass(item.cls, KazooTestHarness)
         and not {item.cls.__name__, item.name} & LEFT_OUT
     ]
+
+
+@pytest.fixture(autouse=True)
+def refuse_a_login_only_once_start_has_woken(request, monkeypatch):
+    """kazoo wakes `start()` before it logs in, and reports a refusal that comes first as a timeout."""
+    if request.path.name == "test_sasl.py" and request.node.name.startswith("test_invalid_"):
+        log_in = ConnectionHandler._authenticate_with_sasl
+
+        def log_in_later(connection, *arguments):
+            eventually(lambda: connection.client._queue, "the request with which start() checks its chroot")
+            log_in(connection, *arguments)
+
+        monkeypatch.setattr(ConnectionHandler, "_authenticate_with_sasl", log_in_later)
