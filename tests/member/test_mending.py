@@ -252,6 +252,8 @@ def test_another_ensemble_is_no_reason_to_set_files_aside():
     stranger.cluster.start(1)
     stranger.run(30)
     assert stranger.cluster.serving() == [2, 3] and files(stranger, 1) == before
+    why = f"member {stranger.cluster.leader()} holds another ensemble's data"
+    assert why in stranger.cluster.member(1).status().problem and said(stranger, 1, why)
 
 
 def test_a_member_that_has_set_its_files_aside_founds_nothing():

@@ -6,12 +6,13 @@ import subprocess
 import sys
 from collections import Counter
 
+import attrs
 import pytest
 from click.testing import CliRunner
 
 from coordkit.cli import main
 from coordkit.store import state
-from coordkit.testing.simulator.plan import Fault
+from coordkit.testing.simulator.plan import Fault, Plan
 from coordkit.testing.simulator.run import run_seed
 from coordkit.zab import broadcast, history, leader, learner
 from coordkit.zab.membership import EnsembleMembership
@@ -146,3 +147,9 @@ def test_a_member_is_published_where_it_is_again_once_its_copy_has_gone(monkeypa
 @pytest.mark.parametrize("seed", [10870, 27373, 36120, 42418, 44227, 46776])
 def test_a_seed_that_once_failed_passes(seed):
     passing([seed])
+
+
+def test_a_damaged_member_with_a_founding_that_never_committed_waits_for_an_operator(monkeypatch):
+    draw = Plan.draw  # a longer storm, but not through `fixed`, which changes what else is drawn
+    monkeypatch.setattr(Plan, "draw", lambda rng: attrs.evolve(draw(rng), storm=13.883914770232682))
+    assert passing([56140])["lone founding set aside"] == 1

@@ -51,14 +51,14 @@ def others_can_serve(settings: Settings, stored: EnsembleMembership | None) -> b
     return any(membership.is_quorum(membership.voters - {settings.id}) for membership in memberships)
 
 
+def is_foreign(remains: Remains, leader: Status) -> bool:
+    """A founding that nobody else logged counts too, since the damage may hide that it was committed."""
+    return (remains.membership.ensemble_id if remains.membership else 0) not in (0, leader.ensemble_id)
+
+
 def may_replace(remains: Remains, leader: Status) -> bool:
     """Whether this leader's history goes on from all that can be read of the member's."""
-    ensemble_id = remains.membership.ensemble_id if remains.membership else 0
-    return (
-        leader.established
-        and ensemble_id in (0, leader.ensemble_id)
-        and leader.current_epoch >= remains.epoch
-    )
+    return leader.established and not is_foreign(remains, leader) and leader.current_epoch >= remains.epoch
 
 
 class Files(Protocol):
@@ -191,6 +191,8 @@ class Probation:
         if isinstance(message, Hello):
             return None
         if isinstance(message, Status) and not may_replace(self.remains, message):
+            if message.established and is_foreign(self.remains, message):
+                self._name_stranger(message.vote)
             return message._replace(state=ServerState.LOOKING, established=False, can_lead=False)
         if isinstance(message, NewEpoch):
             # A leader that is not yet established admits empty members without any proof.
@@ -199,6 +201,12 @@ class Probation:
                 return None
             self._end(contact.id)
         return message
+
+    def _name_stranger(self, leader: int) -> None:
+        problem = f"{self._why}. It cannot mend itself, since member {leader} holds another ensemble's data"
+        if problem != self.problem:
+            self.problem = problem
+            self._member.report(problem, warning=True)
 
     def _end(self, leader: int) -> None:
         member, member.probation = self._member, None

@@ -197,7 +197,19 @@ class InvariantChecker:
             for member_id in members
         )
 
+    def stranded(self) -> list[int]:
+        """Damaged processes whose files hold a founding that never committed. They wait for an operator."""
+        committed, found = self.ledger.membership, []
+        for process in self._cluster.processes.values():
+            probation = process.member and process.member.probation
+            stored = probation.remains.membership if probation else None
+            if stored and committed and stored.ensemble_id not in (0, committed.ensemble_id):
+                found.append(process.id)
+        return found
+
     def heard(self, happening: Happening) -> None:
+        if happening.warning and "cannot mend itself" in happening.text and happening.node in self.stranded():
+            return
         if happening.warning and any(text in happening.text for text in _NEVER_AMONG_HONEST_MEMBERS):
             raise Violation("peer protocol", str(happening))
         if happening.warning and any(text in happening.text for text in _ONLY_WHEN_DAMAGED):

@@ -140,7 +140,7 @@ class _Run:
             self._wait("a bare majority to commit", self._majority_commits())
             self.checker.reached["progress with members down"] += 1
             self._nemesis.bring_back()
-        self._wait("every member to serve", lambda: len(cluster.serving()) == len(cluster.processes))
+        self._wait("every member to serve", self._all_serve)
         if replicas := self._nemesis.replicas:
             self._wait("the membership to settle", replicas.settled)
         elif self._nemesis.losses.count:
@@ -165,6 +165,13 @@ class _Run:
         self._wait("every session to end", lambda: not self.checker.sessions)
         self._wait("empty containers and lapsed TTL nodes to go", self._nothing_has_lapsed)
         self._wait("the members to converge", lambda: self.checker.converged(cluster.processes))
+
+    def _all_serve(self) -> bool:
+        for process in self.checker.stranded():
+            self.cluster.wipe(process)  # as `coordkit set-aside` would
+            self.cluster.start(process)
+            self.checker.reached["lone founding set aside"] += 1
+        return len(self.cluster.serving()) == len(self.cluster.processes)
 
     def _has_left(self, client: SimClient) -> bool:
         """On a slow link it may give up on its close, and then its requests count until its session ends."""
